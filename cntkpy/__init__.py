@@ -1,0 +1,3 @@
+"""CNTK's Python API and its numbers, on a compiler."""
+
+from cntkpy._runtime.values import Value
