@@ -1,3 +1,4 @@
 """CNTK's Python API and its numbers, on a compiler."""
 
+from cntkpy import io
 from cntkpy._runtime.values import Value

@@ -1,0 +1,13 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+class Shelf:
+    chunks: dict[int, Any]
+    def __init__(self, chunk_starts: np.ndarray, streams: Sequence[tuple[bool, np.dtype, tuple[int, ...]]]) -> None: ...
+    def put(self, chunk: int, columns: Sequence[tuple[Any, np.ndarray | None]]) -> None: ...
+    def drop(self, chunk: int) -> None: ...
+    def gather(
+        self, sequences: np.ndarray, spans: np.ndarray | None, fetch: Callable[[int], None]
+    ) -> list[tuple[Any, np.ndarray]]: ...

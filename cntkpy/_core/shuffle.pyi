@@ -1,0 +1,9 @@
+import numpy as np
+
+def permutation(count: int, seed: int) -> np.ndarray: ...
+
+class WindowShuffle:
+    def __init__(
+        self, slots: np.ndarray, firsts: np.ndarray, lows: np.ndarray, highs: np.ndarray, seed: int
+    ) -> None: ...
+    def take(self, count: int) -> tuple[np.ndarray, np.ndarray]: ...

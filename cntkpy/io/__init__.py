@@ -1,0 +1,12 @@
+"""Reading data: minibatch sources, and deserializers for the formats that CNTK reads."""
+
+from cntkpy.io.corpus import DataError, DataWarning
+from cntkpy.io.ctf import CTFDeserializer, sequence_to_cntk_text_format
+from cntkpy.io.minibatch import (
+    DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS,
+    FULL_DATA_SWEEP,
+    INFINITELY_REPEAT,
+    MinibatchData,
+)
+from cntkpy.io.source import MinibatchSource
+from cntkpy.io.streams import StreamConfiguration, StreamDef, StreamDefs, StreamInformation

@@ -1,0 +1,84 @@
+"""One stream's part of a minibatch, and what all sources have in common."""
+
+from typing import Any
+
+import numpy as np
+
+from cntkpy._runtime.values import Value
+from cntkpy.io.streams import StreamDefs, StreamInformation
+
+INFINITELY_REPEAT = 2**64 - 1
+FULL_DATA_SWEEP = 2**64 - 2
+DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS = 128
+
+
+class MinibatchData:
+    """A stream's samples in one minibatch. It can be fed to a variable, and stays valid for as long as it is kept.
+
+    Attributes:
+        data: The samples, as a `Value`.
+        sweep_end: Whether the minibatch reaches or crosses the end of a sweep; also called `end_of_sweep`.
+
+    >>> data = C.io.MinibatchData(C.Value([np.ones((3, 2)), np.ones((1, 2))]), 2, 4, False)
+    >>> data.shape, data.num_samples, data.end_of_sweep
+    ((2, 3, 2), 4, False)
+    """
+
+    __slots__ = ("data", "num_samples", "num_sequences", "sweep_end")
+
+    def __init__(self, value: Value, num_sequences: int, num_samples: int, sweep_end: bool) -> None:
+        self.data = value
+        self.num_sequences = num_sequences
+        self.num_samples = num_samples
+        self.sweep_end = sweep_end
+
+    end_of_sweep = property(lambda self: self.sweep_end)
+    number_of_samples = property(lambda self: self.num_samples)
+    number_of_sequences = property(lambda self: self.num_sequences)
+    shape = property(lambda self: self.data.shape)
+    mask = property(lambda self: self.data.mask)
+    is_sparse = property(lambda self: self.data.is_sparse)
+
+    def asarray(self) -> Any:
+        """The samples as one array, with zeros after the shorter sequences."""
+        return self.data.asarray()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.data.samples.padded(), dtype, copy=copy or None)
+
+    def as_sequences(self, variable: Any = None) -> list[Any]:
+        """One array or CSR matrix for each sequence."""
+        return self.data.as_sequences(variable)
+
+    def __len__(self) -> int:
+        return self.num_sequences
+
+    def __repr__(self) -> str:
+        shape = " x ".join(map(str, self.shape))
+        return f"MinibatchData(data=Value([{shape}]), samples={self.num_samples}, seqs={self.num_sequences})"
+
+    as_string = __repr__
+
+
+class Source:
+    """Streams by name."""
+
+    infinitely_repeat = INFINITELY_REPEAT
+    full_data_sweep = FULL_DATA_SWEEP
+    default_randomization_window_in_chunks = DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS
+
+    def __init__(self) -> None:
+        self.streams = StreamDefs({info.name: info for info in self.stream_infos()})
+
+    def stream_infos(self) -> list[StreamInformation]:
+        """A description of each stream."""
+        raise NotImplementedError(f"{type(self).__name__} must implement stream_infos")
+
+    def stream_info(self, name: str) -> StreamInformation:
+        """The stream of that name; also ``source[name]`` and ``source.streams.name``."""
+        if name not in self.streams:
+            raise ValueError(f"there is no stream {name!r} among {list(self.streams)}")
+        return self.streams[name]
+
+    def __getitem__(self, name: str) -> StreamInformation:
+        return self.stream_info(name)

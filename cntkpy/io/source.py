@@ -1,0 +1,154 @@
+"""CNTK's `MinibatchSource`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cntkpy._runtime.devices import DeviceDescriptor, resolve_device
+from cntkpy._runtime.values import Value
+from cntkpy.io.batcher import Batcher, checked_request
+from cntkpy.io.corpus import ErrorBudget, ReadOptions, whole_number
+from cntkpy.io.joins import open_corpus
+from cntkpy.io.minibatch import (
+    DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS,
+    FULL_DATA_SWEEP,
+    INFINITELY_REPEAT,
+    MinibatchData,
+    Source,
+)
+from cntkpy.io.streams import StreamInformation
+from cntkpy.io.timeline import Shuffling
+
+
+def _shuffling(in_chunks: Any, in_samples: Any, seed: int) -> Shuffling | None:
+    in_chunks = whole_number("randomization_window_in_chunks", in_chunks)
+    in_samples = whole_number("randomization_window_in_samples", in_samples)
+    if in_samples and in_chunks not in (0, DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS):
+        raise ValueError("give the randomization window in chunks or in samples, not both")
+    return Shuffling(in_samples or in_chunks, in_samples > 0, seed) if in_samples or in_chunks else None
+
+
+class MinibatchSource(Source):
+    """Reads minibatches through deserializers, in the order that CNTK gives for the same settings.
+
+    Args:
+        deserializers: One, or several whose sequences are joined by key. The first sets the order.
+        max_samples: Deliver the sequences that start within this many samples, or `FULL_DATA_SWEEP`.
+        max_sweeps: Deliver this many passes over the data.
+        randomization_window_in_chunks: How many chunks are shuffled together, and so held in memory.
+        randomization_window_in_samples: The same as a number of samples.
+        randomization_seed: The seed of the first sweep; each sweep adds 1.
+        trace_level: Has no effect; `DataWarning` is filtered like any Python warning.
+        multithreaded_deserializer: False keeps all reading on the calling thread.
+        frame_mode: Whether HTK and MLF frames are shuffled and delivered singly.
+        truncation_length: Unless 0, cut sequences into pieces of this many steps, across which recurrences carry on.
+        randomize: False reads in file order.
+        max_errors: How many faulty sequences to skip before failing.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "points.ctf")
+    ...     _ = path.write_text("|x 1 2\\n|x 3 4\\n|x 5 6\\n")
+    ...     streams = C.io.StreamDefs(points=C.io.StreamDef("x", shape=2))
+    ...     source = C.io.MinibatchSource(C.io.CTFDeserializer(path, streams), randomize=False)
+    ...     source.next_minibatch(2)[source.streams.points].asarray().tolist()
+    [[[1.0, 2.0]], [[3.0, 4.0]]]
+    """
+
+    def __init__(
+        self,
+        deserializers: Any,
+        max_samples: int = INFINITELY_REPEAT,
+        max_sweeps: int = INFINITELY_REPEAT,
+        randomization_window_in_chunks: int = DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS,
+        randomization_window_in_samples: int = 0,
+        randomization_seed: int = 0,
+        trace_level: Any = 1,
+        multithreaded_deserializer: bool | None = None,
+        frame_mode: bool = False,
+        truncation_length: int = 0,
+        randomize: bool = True,
+        max_errors: int = 0,
+    ) -> None:
+        max_samples = whole_number("max_samples", max_samples, 1)
+        max_sweeps = whole_number("max_sweeps", max_sweeps, 1)
+        if max_samples != INFINITELY_REPEAT and max_sweeps != INFINITELY_REPEAT:
+            raise ValueError("give max_samples or max_sweeps, not both")
+        if FULL_DATA_SWEEP in (max_samples, max_sweeps):
+            max_samples, max_sweeps = INFINITELY_REPEAT, 1
+        truncation_length = whole_number("truncation_length", truncation_length)
+        if frame_mode and truncation_length:
+            raise ValueError("frame_mode and truncation_length exclude each other")
+        seed = whole_number("randomization_seed", randomization_seed)
+        shuffling = None
+        if randomize:
+            shuffling = _shuffling(randomization_window_in_chunks, randomization_window_in_samples, seed)
+        options = ReadOptions(
+            errors=ErrorBudget(max_errors),
+            seed=seed,
+            frame_mode=bool(frame_mode),
+            prefetch=multithreaded_deserializer is None or bool(multithreaded_deserializer),
+        )
+        corpus = open_corpus(deserializers if isinstance(deserializers, Sequence) else [deserializers], options)
+        self._batcher = Batcher(corpus, shuffling, truncation_length)
+        self._is_infinite = max_samples == max_sweeps == INFINITELY_REPEAT
+        if max_sweeps != INFINITELY_REPEAT:
+            self._batcher.timeline.limit = max_sweeps * self._batcher.timeline.sweep_size
+        else:
+            self._batcher.timeline.limit = max_samples
+        self._infos = corpus.streams
+        self._numbers = {info.name: number for number, info in enumerate(self._infos)}
+        super().__init__()
+
+    def stream_infos(self) -> list[StreamInformation]:
+        return list(self._infos)
+
+    def is_infinite(self) -> bool:
+        """Whether there is no limit on samples or sweeps."""
+        return self._is_infinite
+
+    def next_minibatch(
+        self,
+        minibatch_size_in_samples: int,
+        input_map: Mapping[Any, StreamInformation] | None = None,
+        device: DeviceDescriptor | None = None,
+        num_data_partitions: int | None = None,
+        partition_index: int | None = None,
+    ) -> dict[Any, MinibatchData]:
+        """The next sequences that fit in the size, at least one; at the end, an empty dictionary.
+
+        The result is keyed by stream or, given an `input_map` from variables to streams, by variable.
+        With `num_data_partitions`, the size is that of all partitions together.
+        """
+        size, workers, rank = minibatch_size_in_samples, 1, 0
+        if type(size) is not int or size < 1 or num_data_partitions is not None or partition_index is not None:
+            partitions = 1 if num_data_partitions is None else num_data_partitions
+            size, workers, rank = checked_request(size, partitions, partition_index or 0)
+        if device is not None:
+            resolve_device(device)
+        if input_map:
+            try:
+                numbers = [self._numbers[info.name] for info in input_map.values()]
+            except (KeyError, AttributeError):
+                found = list(input_map.values())
+                raise ValueError(f"input_map must map to this source's streams {self._infos}, not {found}") from None
+        batch = self._batcher.next(size, workers, rank)
+        if batch is None:
+            return {}
+        streams, sequences, sweep_end, _ = batch
+        count, minibatch = len(sequences), {}
+        for place, key in enumerate(input_map or self._infos):
+            samples = streams[numbers[place] if input_map else place]
+            rows = samples.rows
+            total = len(rows[0]) - 1 if isinstance(rows, tuple) else len(rows)
+            minibatch[key] = MinibatchData(Value.from_samples(samples), count, total, sweep_end)
+        return minibatch
+
+    def get_checkpoint_state(self) -> dict[str, Any]:
+        """Where the source stands, as plain numbers, lists and dictionaries. Its settings are not included."""
+        return self._batcher.state()
+
+    def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
+        """Go on from the state of a source with the same data and settings."""
+        self._batcher.restore(dict(checkpoint))
+
+    current_position = property(get_checkpoint_state, restore_from_checkpoint)
