@@ -118,16 +118,18 @@ cdef object copy_sparse(Stream stream, const Place* places, const int64_t* lengt
 
 
 cdef class Shelf:
-    """Chunk c holds the sequences from `chunk_starts[c]` on. A stream is (is_sparse, dtype, shape of a sample)."""
+    """Chunk c holds `counts[c]` sequences from `firsts[c]` on. A stream is (is_sparse, dtype, shape of a sample)."""
 
-    cdef vector[int64_t] chunk_starts
+    cdef vector[int64_t] firsts, counts
     cdef vector[char] present
     cdef list streams
     cdef readonly dict chunks  # keeps alive the arrays that the columns point into
 
-    def __init__(self, chunk_starts, streams):
-        self.chunk_starts = chunk_starts
-        self.present.resize(len(chunk_starts) - 1)
+    def __init__(self, firsts, counts, streams):
+        self.firsts, self.counts = firsts, counts
+        if not 0 < self.firsts.size() == self.counts.size():
+            raise ValueError("expected a first sequence and a count for each of one or more chunks")
+        self.present.resize(self.counts.size())
         self.chunks, self.streams = {}, []
         cdef Stream stream
         for is_sparse, dtype, shape in streams:
@@ -141,7 +143,7 @@ cdef class Shelf:
     def put(self, size_t chunk, columns):
         """Each stream's column is (rows, starts): an array or CSR arrays, and each sequence's first row or None."""
         self.drop(chunk)
-        cdef int64_t count = self.chunk_starts[chunk + 1] - self.chunk_starts[chunk], samples, size
+        cdef int64_t count = self.counts[chunk], samples, size
         cdef Stream stream
         cdef Column column
         for stream, (rows, starts) in zip(self.streams, columns, strict=True):
@@ -180,10 +182,10 @@ cdef class Shelf:
             steps = <int64_t*>address(spans, cnp.NPY_INT64, 2 * count)
         places.resize(count)
         for i in range(count):
-            if not 0 <= numbers[i] < self.chunk_starts[chunks]:
+            chunk = last_at_most(self.firsts.data(), chunks, numbers[i])
+            places[i] = Place(chunk, numbers[i] - self.firsts[chunk], 0)
+            if not 0 <= places[i].member < self.counts[chunk]:
                 raise IndexError(f"there is no sequence {numbers[i]}")
-            chunk = last_at_most(self.chunk_starts.data(), chunks, numbers[i])
-            places[i] = Place(chunk, numbers[i] - self.chunk_starts[chunk], 0)
             while not self.present[chunk]:
                 fetch(chunk)
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-def permutation(count: int, seed: int) -> np.ndarray: ...
+def permutation(count: int, seed: int, fisher_yates: bool = ...) -> np.ndarray: ...
 
 class WindowShuffle:
     def __init__(

@@ -14,15 +14,16 @@ cdef struct Slot:
     uint32_t member  # its number within that chunk
 
 
-def permutation(Py_ssize_t count, seed):
-    """0 .. count - 1 after swapping each entry with one drawn from the whole range."""
+def permutation(Py_ssize_t count, seed, bint fisher_yates=False):
+    """0 .. count - 1 after swapping each entry with one drawn from the whole range or, if asked, from itself on."""
     order = np.arange(count, dtype=np.int64)
     cdef int64_t[::1] entries = order
     cdef Twister twister = Twister(seed)
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i, j, low
     with nogil:
         for i in range(count):
-            j = twister.next() % <size_t>count
+            low = i if fisher_yates else 0
+            j = low + twister.next() % <size_t>(count - low)
             entries[i], entries[j] = entries[j], entries[i]
     return order
 

@@ -1,5 +1,7 @@
 """Reading data: minibatch sources, and deserializers for the formats that CNTK reads."""
 
+from cntkpy.io.cbf import CBFDeserializer
+from cntkpy.io.cbf_writer import CBFWriter
 from cntkpy.io.corpus import DataError, DataWarning
 from cntkpy.io.ctf import CTFDeserializer, sequence_to_cntk_text_format
 from cntkpy.io.minibatch import (
@@ -10,3 +12,5 @@ from cntkpy.io.minibatch import (
 )
 from cntkpy.io.source import MinibatchSource
 from cntkpy.io.streams import StreamConfiguration, StreamDef, StreamDefs, StreamInformation
+from cntkpy.io.user_deserializer import UserDeserializer
+from cntkpy.io.user_source import MinibatchSourceFromData, UserMinibatchSource

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from cntkpy._runtime.samples import Samples, SparseRows
-from cntkpy.io.corpus import UNLIMITED, Corpus, DataError, offsets_of, whole_number
+from cntkpy.io.corpus import UNLIMITED, DataError, offsets_of, whole_number
 from cntkpy.io.lanes import MAX_LANES, Lanes, Pieces
-from cntkpy.io.timeline import Shuffling, Timeline, share_of
+from cntkpy.io.walk import POSITION, Walk, share_of
 
 MAX_MINIBATCH_SIZE = 2**31 - 1
-POSITION = "minibatchSourcePosition"
 
 # The samples of each stream, the sequences that they are, whether a sweep ended, and the pieces if truncated.
 Batch = tuple[list[Samples], np.ndarray, bool, Pieces | None]
@@ -38,10 +37,9 @@ def _without(samples: Samples, kept: np.ndarray) -> Samples:
 
 
 class Batcher:
-    """The minibatches of a corpus, up to `timeline.limit`. An epoch is a `seek` and a limit.
+    """The minibatches along a timeline, up to its `limit`. An epoch is a `seek` and a limit.
 
     Args:
-        shuffling: None reads in file order.
         truncation_length: Unless 0, sequences are cut into pieces of at most this many steps.
         cross_sweeps: Whether a minibatch goes on past the end of a sweep.
         together: Whether workers pass the same samples and keep their own, perhaps none, instead of each filling
@@ -50,15 +48,13 @@ class Batcher:
 
     def __init__(
         self,
-        corpus: Corpus,
-        shuffling: Shuffling | None,
+        timeline: Walk,
         truncation_length: int = 0,
         *,
         cross_sweeps: bool = True,
         together: bool = False,
     ) -> None:
-        self.corpus = corpus
-        self.timeline = Timeline(corpus, shuffling)
+        self.timeline, self.corpus = timeline, timeline.corpus
         self._lanes = Lanes(self.timeline, truncation_length) if truncation_length else None
         self._cross_sweeps, self._together = cross_sweeps, together
         self._worker = 1, 0
@@ -91,29 +87,31 @@ class Batcher:
             self._worker = checked_request(1, *partitions["worker"])[1:]
             self._origin = dict(partitions["origin"])
             self._requests = [[checked_request(size, 1, 0)[0], int(times)] for size, times in partitions["requests"]]
+        self.timeline.become(*self._worker)
         self._is_restored = True
 
     def _place(self) -> dict[str, Any]:
         waiting = self._lanes.snapshot() if self._lanes else []
-        return {POSITION: self.timeline.position} | ({"lanes": waiting} if waiting else {})
+        return self.timeline.snapshot() | ({"lanes": waiting} if waiting else {})
 
     def _go_to(self, place: dict[str, Any]) -> None:
-        position = whole_number(POSITION, place[POSITION])
         if self._lanes:
             self._lanes.restore(place.get("lanes", []))
         elif "lanes" in place:
             raise ValueError("the checkpoint is of a source with a truncation_length, and this one has none")
-        self.timeline.seek(position)
+        self.timeline.go_to(place)
         self._retain_from = 0
 
     def _become(self, workers: int, rank: int) -> None:
         if self._is_restored and self._requests and workers == self._worker[0]:
             self._go_to(self._origin)
+            self.timeline.become(workers, rank)
             for size, times in self._requests:
                 for _ in range(times):
                     self._pick(size, workers, rank)
         else:
             self._origin, self._requests = self._place(), []
+            self.timeline.become(workers, rank)
         self._worker, self._retain_from = (workers, rank), 0
 
     def _pick(self, size: int, workers: int, rank: int) -> tuple[np.ndarray, bool, Pieces | None]:
@@ -144,18 +142,19 @@ class Batcher:
             self._become(workers, rank)
         self._is_restored = False
         start = timeline.position
-        if size > MAX_MINIBATCH_SIZE and timeline.limit - start > MAX_MINIBATCH_SIZE and self._cross_sweeps:
+        if size > MAX_MINIBATCH_SIZE and self._cross_sweeps and timeline.exceeds(MAX_MINIBATCH_SIZE):
             raise ValueError(f"a minibatch can have at most {MAX_MINIBATCH_SIZE} samples, not {size}")
-        position, sweep_end = start, False
+        position, sweep_ends = start, 0
         while True:
             batch = self._next_at(position, size, workers, rank)
             if batch is None or not self.corpus.may_drop or not len(batch[1]):
                 return batch
-            batch = self._without_dropped(batch, sweep_end)
+            sweep_ends += batch[2]
+            batch = self._without_dropped(batch, sweep_ends > 0)
             if len(batch[1]) or (self._together and workers > 1):
                 return batch
-            position, sweep_end = timeline.position, batch[2]
-            if position - start > (workers + 1) * timeline.sweep_size + size:
+            position = timeline.position
+            if sweep_ends > workers + 1:
                 raise DataError(f"{self.corpus.name}: every sequence has a fault")
 
     def _next_at(self, position: int, size: int, workers: int, rank: int) -> Batch | None:
@@ -193,7 +192,7 @@ class Batcher:
     def _read_pieces(self, sequences: np.ndarray, pieces: Pieces, position: int) -> list[Samples]:
         # Asking for all that is left of a last piece shows up a stream that is longer than the others.
         spans = pieces.spans.copy()
-        spans[spans[:, 1] == self.corpus.sizes[sequences], 1] = UNLIMITED
+        spans[spans[:, 1] == pieces.sizes, 1] = UNLIMITED
         streams = self.corpus.read(sequences, spans, position)
         wanted = pieces.spans[:, 1] - pieces.spans[:, 0]
         for info, samples in zip(self.corpus.streams, streams, strict=True):
@@ -208,8 +207,8 @@ class Batcher:
                 )
         return streams
 
-    def _without_dropped(self, batch: Batch, earlier_sweep_end: bool) -> Batch:
-        streams, sequences, sweep_end, pieces = batch
+    def _without_dropped(self, batch: Batch, sweep_end: bool) -> Batch:
+        streams, sequences, _, pieces = batch
         kept = np.all([samples.lengths for samples in streams], axis=0)  # type: ignore[arg-type]
         streams = streams if kept.all() else [_without(samples, kept) for samples in streams]
         if pieces is not None:
@@ -219,4 +218,4 @@ class Batcher:
             self._renumbered = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
             for samples in streams:
                 samples.continues = pieces.continues
-        return streams, sequences[kept], sweep_end or earlier_sweep_end, pieces
+        return streams, sequences[kept], sweep_end, pieces

@@ -7,23 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cntkpy._core.shelf import Shelf
-from cntkpy._runtime.samples import Samples, SparseRows
+from cntkpy._runtime.samples import Samples
+from cntkpy.io.columns import Column, SampleShelf
 from cntkpy.io.corpus import Corpus, DataWarning, ErrorBudget, ReadOptions
 from cntkpy.io.prefetch import Task
 from cntkpy.io.streams import StreamInformation
-
-
-class Column(NamedTuple):
-    """One stream of a chunk.
-
-    Attributes:
-        rows: All its samples: a C-contiguous array, or sparse rows with indices already checked.
-        starts: Each sequence's first row, then the number of rows (int64). None if each sequence is one sample.
-    """
-
-    rows: np.ndarray | SparseRows
-    starts: np.ndarray | None = None
 
 
 class Chunk(NamedTuple):
@@ -38,18 +26,6 @@ class Chunk(NamedTuple):
     columns: Sequence[Column]
     faults: Sequence[str] = ()
     note: str = ""
-
-
-def summed_duplicates(rows: SparseRows) -> SparseRows:
-    """The same samples with rising, distinct indices."""
-    matrix = rows.to_matrix()
-    matrix.sum_duplicates()
-    return SparseRows.from_matrix(matrix)
-
-
-def row_shape(stream: StreamInformation) -> tuple[int, ...]:
-    """Readers deliver sparse samples flat; the variable that receives them has the shape."""
-    return (stream.dim,) if stream.is_sparse else stream.sample_shape
 
 
 class ChunkedCorpus(Corpus):
@@ -74,9 +50,7 @@ class ChunkedCorpus(Corpus):
         super().__init__(name, streams, sizes, chunk_starts)
         self.errors = errors or options.errors
         self.may_drop = self.errors.allowed > 0
-        stored = stored or streams
-        self._shelf = Shelf(self.chunk_starts, [(each.is_sparse, each.dtype, row_shape(each)) for each in stored])
-        self._shapes = [row_shape(each) for each in stored]
+        self._shelf = SampleShelf(self.chunk_starts[:-1], np.diff(self.chunk_starts), stored or streams)
         self._prefetch = options.prefetch and len(self.chunk_starts) > 2
         self._keep_all = keep_all
         self._loading: dict[int, Task[Chunk]] = {}
@@ -91,15 +65,7 @@ class ChunkedCorpus(Corpus):
     def read(self, sequences: np.ndarray, spans: np.ndarray | None, position: int) -> list[Samples]:
         if spans is not None:
             self._last_pieces = sequences
-        streams = []
-        gathered = self._shelf.gather(sequences, spans, self._fetch)
-        for number, shape in enumerate(self._shapes):
-            rows, lengths = gathered[number]
-            if type(rows) is tuple:
-                # Half the cost of calling the class.
-                rows = tuple.__new__(SparseRows, rows + shape)
-            streams.append(Samples(rows, shape, lengths))
-        return streams
+        return self._shelf.read(sequences, spans, self._fetch)
 
     def retain(self, chunks: np.ndarray) -> None:
         wanted = chunks.tolist()

@@ -17,6 +17,7 @@ from cntkpy._runtime.samples import Samples
 from cntkpy.io.streams import StreamInformation
 
 UNLIMITED = 2**63 - 1
+DEFAULT_CHUNK_BYTES = 32 << 20
 
 
 class DataError(RuntimeError, ValueError):
@@ -123,6 +124,9 @@ class Corpus:
     def keys(self) -> np.ndarray:
         """Each sequence's key in a join: integers or strings."""
         return np.arange(len(self.sizes), dtype=np.uint64)
+
+    def size_of(self, sequence: int) -> int:
+        return self.sizes.item(sequence)
 
     def chunks_of(self, sequences: np.ndarray) -> np.ndarray:
         """The distinct chunks that hold these sequences."""

@@ -10,13 +10,20 @@ import numpy as np
 
 from cntkpy._core.ctf_scan import FaultKind, Ids, Indexer, Parser
 from cntkpy._runtime.samples import SparseRows
-from cntkpy.io.chunks import Chunk, ChunkedCorpus, Column, summed_duplicates
-from cntkpy.io.corpus import UNLIMITED, DataError, Deserializer, ErrorBudget, ReadOptions, whole_number
+from cntkpy.io.chunks import Chunk, ChunkedCorpus
+from cntkpy.io.columns import Column, summed_duplicates
+from cntkpy.io.corpus import (
+    DEFAULT_CHUNK_BYTES,
+    UNLIMITED,
+    DataError,
+    Deserializer,
+    ErrorBudget,
+    ReadOptions,
+    whole_number,
+)
 from cntkpy.io.ctf_faults import FaultWording
 from cntkpy.io.files import DataFile
 from cntkpy.io.streams import StreamConfiguration, StreamInformation, check_streams, named_definitions
-
-DEFAULT_CHUNK_BYTES = 32 << 20
 
 
 class CTFDeserializer(Deserializer):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntkpy.io.timeline import Timeline
+from cntkpy.io.walk import Walk
 
 MAX_LANES = 1 << 20
 
@@ -20,12 +20,14 @@ class Pieces(NamedTuple):
         times: The step of the minibatch at which it begins.
         spans: Its first step and end step, counted within its sequence.
         continues: Which piece of the previous minibatch it carries on, or -1.
+        sizes: The size of its whole sequence.
     """
 
     lanes: np.ndarray
     times: np.ndarray
     spans: np.ndarray
     continues: np.ndarray
+    sizes: np.ndarray
 
 
 @dataclass(slots=True)
@@ -41,7 +43,7 @@ class _Waiting:
 class Lanes:
     """The sequences that have left the timeline but are not yet fully delivered."""
 
-    def __init__(self, timeline: Timeline, length: int) -> None:
+    def __init__(self, timeline: Walk, length: int) -> None:
         self._timeline, self.length = timeline, length
         self._lanes: list[deque[_Waiting]] = []
         self._backlog: deque[_Waiting] = deque()  # from lanes that a smaller minibatch has closed
@@ -56,12 +58,15 @@ class Lanes:
         ]
 
     def restore(self, rows: list[list[int]]) -> None:
-        sizes = self._timeline.corpus.sizes
         queues: dict[int, deque[_Waiting]] = {}
         for lane, sequence, step, ends_sweep in rows:
-            if not (0 <= sequence < len(sizes) and 0 <= step < sizes[sequence]):
+            try:
+                size = self._timeline.corpus.size_of(int(sequence))
+            except (IndexError, OverflowError):
+                size = 0
+            if sequence < 0 or not 0 <= step < size:
                 raise ValueError(f"the checkpoint is of other data: there is no step {step} in sequence {sequence}")
-            waiting = _Waiting(int(sequence), int(sizes[sequence]), int(step), bool(ends_sweep))
+            waiting = _Waiting(int(sequence), size, int(step), bool(ends_sweep))
             queues.setdefault(int(lane), deque()).append(waiting)
         self._backlog = queues.pop(-1, deque())
         self._lanes = [queues.pop(lane, deque()) for lane in range(min(max(queues, default=-1) + 1, MAX_LANES))]
@@ -80,7 +85,7 @@ class Lanes:
                 if not len(sequences):
                     return
                 sequence = sequences.item(0)
-                each = _Waiting(sequence, self._timeline.corpus.sizes.item(sequence), 0, ends_sweep)
+                each = _Waiting(sequence, self._timeline.corpus.size_of(sequence), 0, ends_sweep)
             lane.append(each)
             unread += each.size - each.step
 
@@ -100,12 +105,12 @@ class Lanes:
                 each = lane[0]
                 steps = min(each.size - each.step, self.length - time)
                 continues = each.piece if each.minibatch == self._minibatches - 1 else -1
-                rows.append((each.sequence, number, time, continues, each.step, each.step + steps))
+                rows.append((each.sequence, number, time, continues, each.size, each.step, each.step + steps))
                 time += steps
                 each.step += steps
                 each.minibatch, each.piece = self._minibatches, len(rows) - 1
                 if each.step == each.size:
                     sweep_end |= lane.popleft().ends_sweep
-        table = np.array(rows, np.int64).reshape(-1, 6)
-        sequences, lanes, times, previous = table[:, :4].T.copy()
-        return sequences, sweep_end, Pieces(lanes, times, table[:, 4:].copy(), previous)
+        table = np.array(rows, np.int64).reshape(-1, 7)
+        sequences, lanes, times, previous, sizes = table[:, :5].T.copy()
+        return sequences, sweep_end, Pieces(lanes, times, table[:, 5:].copy(), previous, sizes)

@@ -1,5 +1,6 @@
 """One stream's part of a minibatch, and what all sources have in common."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -82,3 +83,21 @@ class Source:
 
     def __getitem__(self, name: str) -> StreamInformation:
         return self.stream_info(name)
+
+    def get_next_minibatch(self, *arguments: Any) -> dict[Any, MinibatchData]:
+        """One call for every kind of source: ``([0,] size, [workers, rank,] [device])``, keyed by stream.
+
+        The 0 stands for a number of sequences, which cannot be asked for; it is needed before `workers`.
+        """
+        has_device = bool(arguments) and not isinstance(arguments[-1], Real)
+        match arguments[: len(arguments) - has_device]:
+            case (size,) | (0, size):
+                workers, rank = 1, 0
+            case (0, size, workers, rank):
+                pass
+            case _:
+                raise ValueError(f"expected ([0,] size, [workers, rank,] [device]), not {arguments}")
+        return self._next_for_worker(size, workers, rank, arguments[-1] if has_device else None)
+
+    def _next_for_worker(self, size: int, workers: int, rank: int, device: Any) -> dict[Any, MinibatchData]:
+        raise NotImplementedError

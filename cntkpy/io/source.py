@@ -16,7 +16,9 @@ from cntkpy.io.minibatch import (
     Source,
 )
 from cntkpy.io.streams import StreamInformation
-from cntkpy.io.timeline import Shuffling
+from cntkpy.io.timeline import Timeline
+from cntkpy.io.user_deserializer import TumblingWalk, UserCorpus, UserDeserializer
+from cntkpy.io.walk import Shuffling, Walk
 
 
 def _shuffling(in_chunks: Any, in_samples: Any, seed: int) -> Shuffling | None:
@@ -25,6 +27,18 @@ def _shuffling(in_chunks: Any, in_samples: Any, seed: int) -> Shuffling | None:
     if in_samples and in_chunks not in (0, DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS):
         raise ValueError("give the randomization window in chunks or in samples, not both")
     return Shuffling(in_samples or in_chunks, in_samples > 0, seed) if in_samples or in_chunks else None
+
+
+def _timeline(
+    deserializers: Sequence[Any], options: ReadOptions, shuffling: Shuffling | None, max_samples: int, max_sweeps: int
+) -> Walk:
+    if any(isinstance(each, UserDeserializer) for each in deserializers):
+        if len(deserializers) > 1:
+            raise ValueError("a UserDeserializer has no keys, so it cannot be joined with other deserializers")
+        return TumblingWalk(UserCorpus(deserializers[0], options), shuffling, max_samples, max_sweeps)
+    timeline = Timeline(open_corpus(deserializers, options), shuffling)
+    timeline.limit = min(max_samples, max_sweeps * timeline.sweep_size)
+    return timeline
 
 
 class MinibatchSource(Source):
@@ -88,14 +102,11 @@ class MinibatchSource(Source):
             frame_mode=bool(frame_mode),
             prefetch=multithreaded_deserializer is None or bool(multithreaded_deserializer),
         )
-        corpus = open_corpus(deserializers if isinstance(deserializers, Sequence) else [deserializers], options)
-        self._batcher = Batcher(corpus, shuffling, truncation_length)
+        listed = deserializers if isinstance(deserializers, Sequence) else [deserializers]
+        timeline = _timeline(listed, options, shuffling, max_samples, max_sweeps)
+        self._batcher = Batcher(timeline, truncation_length)
         self._is_infinite = max_samples == max_sweeps == INFINITELY_REPEAT
-        if max_sweeps != INFINITELY_REPEAT:
-            self._batcher.timeline.limit = max_sweeps * self._batcher.timeline.sweep_size
-        else:
-            self._batcher.timeline.limit = max_samples
-        self._infos = corpus.streams
+        self._infos = timeline.corpus.streams
         self._numbers = {info.name: number for number, info in enumerate(self._infos)}
         super().__init__()
 
@@ -142,6 +153,9 @@ class MinibatchSource(Source):
             total = len(rows[0]) - 1 if isinstance(rows, tuple) else len(rows)
             minibatch[key] = MinibatchData(Value.from_samples(samples), count, total, sweep_end)
         return minibatch
+
+    def _next_for_worker(self, size: int, workers: int, rank: int, device: Any) -> dict[Any, MinibatchData]:
+        return self.next_minibatch(size, None, device, workers, rank)
 
     def get_checkpoint_state(self) -> dict[str, Any]:
         """Where the source stands, as plain numbers, lists and dictionaries. Its settings are not included."""
