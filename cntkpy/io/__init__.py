@@ -1,9 +1,12 @@
 """Reading data: minibatch sources, and deserializers for the formats that CNTK reads."""
 
+from cntkpy.io import transforms
 from cntkpy.io.cbf import CBFDeserializer
 from cntkpy.io.cbf_writer import CBFWriter
 from cntkpy.io.corpus import DataError, DataWarning
 from cntkpy.io.ctf import CTFDeserializer, sequence_to_cntk_text_format
+from cntkpy.io.htk import HTKFeatureDeserializer, HTKMLFBinaryDeserializer, HTKMLFDeserializer, LatticeDeserializer
+from cntkpy.io.images import Base64ImageDeserializer, ImageDeserializer
 from cntkpy.io.minibatch import (
     DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS,
     FULL_DATA_SWEEP,

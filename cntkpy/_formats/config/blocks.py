@@ -7,8 +7,8 @@ from typing import Any
 
 from cntkpy._formats.config.sources import source_from_arguments, source_from_file, source_from_string
 from cntkpy._formats.config.syntax import is_group, split_entry, split_items, split_statements, unquote
-from cntkpy._formats.config.text import MAX_TEXT_LENGTH, ConfigError, Location, Text, excerpt
-from cntkpy._formats.textfile import native_path
+from cntkpy._formats.config.text import MAX_TEXT_LENGTH, ConfigError, Location, Text
+from cntkpy._formats.textfile import excerpt, native_path
 
 MAX_VARIABLE_DEPTH = 100
 MAX_REPLACEMENT_LENGTH = 2**16
@@ -236,6 +236,8 @@ class Config:
         """Dictionaries are blocks, lists are arrays, and None is `default`."""
         config = cls((), name, _FROM_PYTHON, parent)
         for key, content in entries.items():
+            if config.has_own(str(key)):
+                raise config.error(f"{key} is given twice, for keys ignore case")
             config._keys[str(key).casefold()] = str(key)
             config._objects[str(key).casefold()] = "default" if content is None else content
         return config

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
-from cntkpy._formats.config.text import MAX_TEXT_LENGTH, ConfigError, Location, Text, excerpt
-from cntkpy._formats.textfile import native_path, read_text
+from cntkpy._formats.config.text import MAX_TEXT_LENGTH, ConfigError, Location, Text
+from cntkpy._formats.textfile import excerpt, native_path, read_text
 
 MAX_INCLUDE_DEPTH = 50
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from cntkpy._formats.config.text import Text, excerpt
+from cntkpy._formats.config.text import Text
+from cntkpy._formats.textfile import excerpt
 
 MAX_NESTING = 100
 

@@ -31,11 +31,6 @@ class ConfigError(ValueError):
         return "{}: {}".format(*self.args)
 
 
-def excerpt(string: str) -> str:
-    """The start of a user's text, quoted for an error message."""
-    return repr(string if len(string) <= 60 else string[:57] + "...")
-
-
 @dataclass(frozen=True)
 class Text:
     """A string, with the origin of each of its lines."""
