@@ -5,6 +5,9 @@ from cntkpy.io.cbf import CBFDeserializer
 from cntkpy.io.cbf_writer import CBFWriter
 from cntkpy.io.corpus import DataError, DataWarning
 from cntkpy.io.ctf import CTFDeserializer, sequence_to_cntk_text_format
+from cntkpy.io.epochs.base import REQUEST_DATA_SIZE, DataReaderBase
+from cntkpy.io.epochs.data_reader import DataReader
+from cntkpy.io.epochs.layout import MBLayout, StreamInput
 from cntkpy.io.htk import HTKFeatureDeserializer, HTKMLFBinaryDeserializer, HTKMLFDeserializer, LatticeDeserializer
 from cntkpy.io.images import Base64ImageDeserializer, ImageDeserializer
 from cntkpy.io.minibatch import (

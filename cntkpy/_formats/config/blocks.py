@@ -244,15 +244,15 @@ class Config:
 
     @classmethod
     def of(cls, source: "Config | str | os.PathLike[str] | Mapping[str, Any]") -> "Config":
-        """From whatever a user passes as a config: text, a path object or a dictionary."""
+        """From whatever a user passes as a config: text, a path or a dictionary. A string without `=` is a path."""
         if isinstance(source, Config):
             return source
         if isinstance(source, Mapping):
             return cls.from_dict(source)
-        if isinstance(source, os.PathLike):
+        if isinstance(source, os.PathLike) or (isinstance(source, str) and "=" not in source):
             return cls.from_file(source)
         if not isinstance(source, str):
-            raise TypeError(f"a config is text, a path object or a dictionary, not {type(source).__name__}")
+            raise TypeError(f"a config is text, a path or a dictionary, not {type(source).__name__}")
         return cls.from_string(source)
 
     def __iter__(self) -> Iterator[str]:
