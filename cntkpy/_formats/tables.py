@@ -38,8 +38,8 @@ class _Rows:
             raise self.error(row, str(error)) from None
 
     def error(self, row: int, message: str) -> ValueError:
-        if self.delimiter is None and any(mark in self.texts[row] for mark in ",;|"):
-            message += "; set customDelimiter or customDecimalPoint if the file needs them"
+        if any(mark in self.texts[row] for mark in ",;|" + ("\t" if self.delimiter else "") if mark != self.delimiter):
+            message += "; set customDelimiter or customDecimalPoint to what the file uses"
         return line_error(self.path, self.numbers[row], message)
 
     def first_fault(self, width: int, numeric: Sequence[int], dtype: DTypeLike, start: int = 0) -> ValueError:
@@ -55,7 +55,7 @@ class _Rows:
                 except ValueError:
                     valid = False
                 if not valid:
-                    hint = "" if row else "; a header row must be removed"
+                    hint = "" if row else "; if this is a header row, remove it"
                     text = excerpt(field.translate(self.swap))
                     return self.error(row, f"column {column} holds {text}, which is not a finite number{hint}")
         return ValueError(f"{self.path}: its quotes or separators cannot be read as a table")
@@ -74,7 +74,7 @@ def read_table(
     width = len(rows.fields(0))
     needed = max([*(columns.stop for columns in ranges), *(column + 1 for column in label_columns)])
     if needed > width:
-        raise rows.error(0, f"has {width} columns, but {needed} are needed")
+        raise rows.error(0, f"has {width} columns, but {needed} are needed: {excerpt(rows.texts[0])}")
     numeric = sorted({column for columns in ranges for column in columns})
     if shared := set(numeric) & set(label_columns):
         raise ValueError(f"{path}: column {min(shared)} cannot hold both a category label and a feature")

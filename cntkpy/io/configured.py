@@ -6,9 +6,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from cntkpy._formats.config import Config, ConfigError
+from cntkpy._formats.textfile import excerpt
 from cntkpy._runtime.samples import Samples, SparseRows
 from cntkpy.io.corpus import Corpus, DataError, Deserializer, ReadOptions
 from cntkpy.io.streams import StreamInformation
+
+MAX_KEY_LENGTH = 1000
 
 Opener = Callable[[Config, ReadOptions], Corpus | list[Corpus]]
 
@@ -47,6 +50,13 @@ def input_blocks(config: Config) -> dict[str, Config]:
 def stream_of(name: str, config: Config, options: ReadOptions, shape: object, sparse: bool) -> StreamInformation:
     sizing = config.has_own("definesMBSize") and config.get("definesMBSize", False).as_bool()
     return StreamInformation(name, 0, "sparse" if sparse else "dense", options.dtype or np.float32, shape, sizing)
+
+
+def key_array(name: str, keys: list[str]) -> np.ndarray:
+    """Keys for a join. The array gives every key the room of the longest, hence the limit."""
+    if len(longest := max(keys, key=len)) > MAX_KEY_LENGTH:
+        raise DataError(f"{name}: the key {excerpt(longest)} is longer than the limit of {MAX_KEY_LENGTH} characters")
+    return np.array(keys)
 
 
 def one_hot(stream: StreamInformation, classes: np.ndarray, lengths: np.ndarray) -> Samples:

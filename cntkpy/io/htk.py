@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
@@ -16,7 +17,7 @@ from cntkpy._formats.speech.lattices import read_tocs
 from cntkpy._formats.textfile import listed_path, numbered_lines, read_names
 from cntkpy._runtime.samples import MAX_SPARSE_WIDTH, Samples, SparseRows
 from cntkpy.io.chunks import Chunk, ChunkedCorpus, Column
-from cntkpy.io.configured import ConfiguredDeserializer, data_errors, input_blocks, one_hot, stream_of
+from cntkpy.io.configured import ConfiguredDeserializer, data_errors, input_blocks, key_array, one_hot, stream_of
 from cntkpy.io.corpus import Corpus, DataError, DataWarning, ReadOptions, offsets_of
 
 CHUNK_FRAMES = 90_000
@@ -63,8 +64,9 @@ def _context(config: Config, frame_dim: int) -> tuple[int, int]:
 
 
 def _usable(path: str, utterances: Utterances, longest: int) -> Utterances:
-    _, which, counts = np.unique(utterances.keys, return_inverse=True, return_counts=True)
-    repeated, long = counts[which] > 1, (utterances.lengths > longest) & (longest != _UNSET_LENGTH)
+    counts = Counter(utterances.keys)
+    repeated = np.array([counts[key] > 1 for key in utterances.keys])
+    long = (utterances.lengths > longest) & (longest != _UNSET_LENGTH)
     for dropped, cause in (repeated, "their keys are repeated"), (long, f"they are over {longest} frames long"):
         if dropped.any():
             message = f"{path}: dropped {dropped.sum()} utterances, such as {utterances.keys[dropped.argmax()]!r}"
@@ -92,7 +94,7 @@ class FeatureCorpus(ChunkedCorpus):
         super().__init__(path, [stream], lengths, _chunk_starts(lengths), options, stored=[stored])
 
     def keys(self) -> np.ndarray:
-        return np.array(self._utterances.keys)
+        return key_array(self.name, self._utterances.keys)
 
     def load(self, chunk: int) -> Chunk:
         chosen = np.arange(*self.chunk_starts[chunk : chunk + 2])
@@ -157,7 +159,7 @@ class LabelCorpus(Corpus):
         super().__init__(", ".join(paths), [stream], lengths, _chunk_starts(lengths))
 
     def keys(self) -> np.ndarray:
-        return np.array(self._keys)
+        return key_array(self.name, self._keys)
 
     def read(self, sequences: np.ndarray, spans: np.ndarray | None, position: int) -> list[Samples]:
         frames, lengths = self._starts[sequences], self.sizes[sequences]
@@ -186,7 +188,7 @@ class LatticeCorpus(Corpus):
         super().__init__(path, [stream_of(name, config, options, 1, False)], sizes, np.arange(len(sizes) + 1))
 
     def keys(self) -> np.ndarray:
-        return np.array(self._keys)
+        return key_array(self.name, self._keys)
 
     def read(self, sequences: np.ndarray, spans: np.ndarray | None, position: int) -> list[Samples]:
         if spans is not None:

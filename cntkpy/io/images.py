@@ -13,7 +13,7 @@ from cntkpy._formats.images.decoding import decode
 from cntkpy._formats.images.lists import Base64Images, ImageFiles, ImageList
 from cntkpy._formats.images.transforms import TRANSFORMS, Crop, Draws, Scale
 from cntkpy._runtime.samples import MAX_SPARSE_WIDTH, Samples
-from cntkpy.io.configured import ConfiguredDeserializer, Opener, input_blocks, one_hot, stream_of
+from cntkpy.io.configured import ConfiguredDeserializer, Opener, input_blocks, key_array, one_hot, stream_of
 from cntkpy.io.corpus import Corpus, ReadOptions
 from cntkpy.io.prefetch import Task
 
@@ -124,7 +124,9 @@ class ImageCorpus(Corpus):
         numeric = not self._options.text_keys and all(
             key.isdecimal() and len(key) <= 20 and int(key) < 2**64 for key in keys
         )
-        return np.repeat(np.array(list(map(int, keys)), np.uint64) if numeric else keys, self._pipeline.views)
+        return np.repeat(
+            np.array(list(map(int, keys)), np.uint64) if numeric else key_array(self.name, keys), self._pipeline.views
+        )
 
     def _start(self, sequences: list[int], position: int, in_background: bool) -> _Work:
         stream, pipeline = self.streams[0], self._pipeline

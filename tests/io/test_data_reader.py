@@ -113,6 +113,10 @@ def test_truncated_sequences_reach_beyond_the_minibatch():
     assert streams[1].data.mask[:, 0].tolist() == [1, 2, 1]
 
 
+def test_the_text_reader_leaves_sequences_whole_without_a_truncation_length():
+    assert epoch(io.DataReader(IN_ORDER + "truncated"), 3, 0) == [[0], [1], [2], [3], [4]]
+
+
 def test_a_loop_over_some_streams():
     reader = io.DataReader(IN_ORDER)
     reader.start_minibatch_loop(5, 0, streams=["y"])
@@ -175,7 +179,8 @@ def test_bad_calls(call, error, message):
         ("input = [ z = [ dim = 1 ] ]", r"line 2: input\.z: format is missing"),
         ("randomize = maybe", "randomize: expected true or false"),
         ("sampleBasedRandomizationWindow", "needs a randomizationWindow"),
-        ("frameMode; truncated", "exclude each other"),
+        ("frameMode; truncated; truncationLength = 2", "exclude each other"),
+        ("deserializers = (); truncated", "truncationLength is missing"),
         ("frameMode", "sequences of one sample"),
         ("deserializers = ([ type = Other ])", r"deserializers\[0\]\.type: expected one of"),
         ("readers = a:a; a = []", "different names"),

@@ -175,6 +175,7 @@ HEAD = '#!MLF!#\n"0"\n'
         ("all.scp", "u=all.htk[3,2]", "frames 3 to 2"),
         ("all.scp", "u=all.htk[1;2]", r"expected name=file\[first,last\]"),
         ("all.scp", "u=gone.htk[0,1]", "line 1: .*gone.htk"),
+        pytest.param("all.scp", "k" * 1001 + "=all.htk", "limit of 1000 characters", id="long key"),
         ("all.scp", "\n", "lists no utterances"),
         ("all.htk", htk_bytes(np.ones((13, 2)))[:-1], "cut short"),
         ("all.htk", htk_bytes(np.ones((13, 2)), kind=0), "kind 0"),

@@ -68,7 +68,7 @@ def test_files_folders_and_archives():
     Path("sub/a b.png").write_bytes(encoded(NOISE))
     with zipfile.ZipFile("sub/all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("in/c.bmp", encoded(NOISE // 2, "BMP"))
-    Path("sub/map").write_bytes("\ufeff.../a b.png\t4\r\n\r\nsub\\a b.png\t0 \r\n.../all.zip@/in/c.bmp\t2".encode())
+    Path("sub/map").write_bytes('\ufeff".../a b.png"\t4.0\r\n\r\nsub\\a b.png\t0 \r\n.../all.zip@/in/c.bmp\t2'.encode())
     data = sweep(deserializer(name=Path("sub/map")))
     np.testing.assert_array_equal(data["x"], [planes(NOISE), planes(NOISE), planes(NOISE // 2)])
     np.testing.assert_array_equal(data["y"], np.eye(5)[[4, 0, 2]])
@@ -243,6 +243,7 @@ def test_saturation_keeps_hue_and_value():
     [
         ("good.png 1", "line 2: .*separated by tabs"),
         ("good.png\t5", "line 2: expected a class from 0 to 4, got '5'"),
+        ("good.png\t1.5", "expected a class"),
         ("good.png\t-1", "expected a class"),
         ("k\tgood.png\t1", "line 2: has 3 columns, but line 1 has 2"),
         ("gone.png\t1", "line 2: gone.png: .*No such file"),

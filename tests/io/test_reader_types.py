@@ -52,7 +52,8 @@ def test_tables(text, extra):
     [
         ("cat 1 2\n\ndog 3\n", "", "table.txt, line 3: has 2 columns, but line 1 has 3"),
         ("cat,1,2\ndog,3,4,5\n", 'customDelimiter = ","', "line 2: has 4 columns"),
-        ("cat,1,2\n", "", "line 1: has 1 columns, but 3 are needed; set customDelimiter"),
+        ("cat,1,2\n", "", "line 1: has 1 columns, but 3 are needed: 'cat,1,2'; set customDelimiter"),
+        ("cat;1;2\n", 'customDelimiter = ","', "line 1: .*set customDelimiter"),
         ("cat 1 2\ndog 3,5 4\n", "", "line 2: column 1 holds '3,5'.*customDecimalPoint"),
         ("cat 1,5 2\ndog 1.000 4\n", 'customDecimalPoint = ","', "line 2: column 1 holds '1.000'"),
         ("kind a b\ncat 1 2\n", "", "line 1: column 1 holds 'a'.*header row"),

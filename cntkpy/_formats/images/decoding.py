@@ -33,6 +33,6 @@ def decode(data: bytes, gray: bool) -> np.ndarray:
         pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
     except Image.UnidentifiedImageError:
         raise ValueError(f"it is not an image in one of the formats {', '.join(_FORMATS)}") from None
-    except (OSError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, EOFError, TypeError, Image.DecompressionBombError) as error:
         raise ValueError(f"the image is damaged: {error}") from None
     return pixels.transpose(2, 0, 1)[::-1]

@@ -7,6 +7,7 @@ import re
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +17,10 @@ from cntkpy._formats.textfile import excerpt, line_error, listed_path, numbered_
 MAX_ENCODED_BYTES = 2**29
 
 _IN_ARCHIVE = re.compile(r"(.*?\.zip)@[/\\]?(.+)", re.IGNORECASE)
+
+
+def _fields(line: str) -> list[str]:
+    return [field.strip().strip('"') for field in line.split("\t")]
 
 
 class ImageList(ABC):
@@ -43,6 +48,12 @@ class ImageList(ABC):
     def error(self, index: int, cause: object) -> ValueError:
         return line_error(self.path, self.lines[index], str(cause))
 
+    def _class(self, line: int, label: str, classes: int) -> int:
+        with suppress(ValueError):
+            if (number := float(label)).is_integer() and 0 <= number < classes:
+                return int(number)
+        raise line_error(self.path, line, f"expected a class from 0 to {classes - 1}, got {excerpt(label)}")
+
     def _add(self, line: int, fields: list[str], label_column: int, form: str) -> None:
         if len(fields) not in (2, 3):
             raise line_error(
@@ -52,11 +63,9 @@ class ImageList(ABC):
             raise line_error(
                 self.path, line, f"has {len(fields)} columns, but line {self.lines[0]} has {self._columns}"
             )
-        self._columns, label = len(fields), fields[label_column].strip()
-        if self._classes is not None and not (label.isdecimal() and len(label) < 12 and int(label) < self._classes):
-            raise line_error(self.path, line, f"expected a class from 0 to {self._classes - 1}, got {excerpt(label)}")
-        self._labels.append(0 if self._classes is None else int(label))
-        self.keys.append(fields[0].strip() if len(fields) == 3 else str(len(self.keys)))
+        self._columns = len(fields)
+        self._labels.append(0 if self._classes is None else self._class(line, fields[label_column], self._classes))
+        self.keys.append(fields[0] if len(fields) == 3 else str(len(self.keys)))
         self.lines.append(line)
 
 
@@ -65,11 +74,12 @@ class ImageFiles(ImageList):
 
     def _index(self) -> None:
         self._names: list[str] = []
-        self._archive = lru_cache(64)(zipfile.ZipFile)
+        # A forked process must not share the file position of an open archive.
+        self._archive = lru_cache(64)(lambda path, process: zipfile.ZipFile(path))
         for line, text in numbered_lines(self.path):
-            fields = text.split("\t")
+            fields = _fields(text)
             self._add(line, fields, -1, "path, class")
-            self._names.append(fields[-2].strip())
+            self._names.append(fields[-2])
 
     def read(self, index: int) -> bytes:
         name = self._names[index]
@@ -80,7 +90,7 @@ class ImageFiles(ImageList):
                 file.seek(0)
                 return file.read()
         try:
-            archive = self._archive(listed_path(member[1], self.path, "", self._directory))
+            archive = self._archive(listed_path(member[1], self.path, "", self._directory), os.getpid())
             entry = archive.getinfo(member[2].replace("\\", "/"))
             _check_size(entry.file_size)
             return archive.read(entry)
@@ -109,7 +119,7 @@ class Base64Images(ImageList):
                     raise line_error(self.path, line, "ends in a bare CR; save the file with LF or CRLF line ends")
                 if text.removeprefix(codecs.BOM_UTF8):
                     image = text.rfind(b"\t") + 1
-                    fields = text[: image + 20].decode("utf-8-sig", "surrogateescape").lstrip().split("\t")
+                    fields = _fields(text[: image + 20].decode("utf-8-sig", "surrogateescape").lstrip())
                     self._add(line, fields, -2, "class, base64 image")
                     self._places.append((start + image, len(text) - image))
 
@@ -118,7 +128,7 @@ class Base64Images(ImageList):
         with open(os.path.join(self._directory, self.path), "rb", buffering=0) as file:
             file.seek(start)
             try:
-                return binascii.a2b_base64(file.read(length).lstrip(), strict_mode=True)
+                return binascii.a2b_base64(file.read(length).strip(b' "'), strict_mode=True)
             except binascii.Error as error:
                 raise ValueError(f"the image is not in base64: {error}") from None
 

@@ -83,6 +83,8 @@ class CompositeDataReader(TimedReader):
     """From Python, ``deserializers`` may also list deserializer objects."""
 
     def __init__(self, config: Config) -> None:
+        if config.get("truncated", False).as_bool():
+            config["truncationLength"].as_int(1)
         listed = config["deserializers"]
         items = listed.as_array() if isinstance(listed.as_object(), list | tuple) else []
         deserializers = [item.as_object() for item in items if isinstance(item.as_object(), Deserializer)]

@@ -14,7 +14,7 @@ from cntkpy._formats.speech.lattices import LatticeArchives, read_tocs
 from cntkpy._formats.textfile import read_names
 from cntkpy._runtime.samples import Samples, SparseRows
 from cntkpy.io.batcher import Batch
-from cntkpy.io.configured import ConfiguredDeserializer, data_errors
+from cntkpy.io.configured import ConfiguredDeserializer, data_errors, key_array
 from cntkpy.io.corpus import Corpus, DataError, ReadOptions
 from cntkpy.io.epochs.base import SequenceTrainingData, label_list
 from cntkpy.io.epochs.layout import Placement
@@ -30,7 +30,7 @@ class _Keys(Corpus):
         self._keys = keys
 
     def keys(self) -> np.ndarray:
-        return np.array(self._keys)
+        return key_array(self.name, self._keys)
 
     def read(self, sequences: np.ndarray, spans: np.ndarray | None, position: int) -> list[Samples]:
         return []

@@ -46,7 +46,7 @@ def _no_samples(info: StreamInformation) -> Samples:
 class TimedReader(DataReaderBase):
     """With `together`, workers pass the same samples and keep their own, instead of each filling a share.
 
-    When sequences are truncated without a ``truncationLength``, the minibatch size is that length, and there is a lane
+    When a legacy reader truncates without a ``truncationLength``, the minibatch size is that length, and there is a lane
     for each parallel sequence asked for.
     """
 
@@ -62,7 +62,9 @@ class TimedReader(DataReaderBase):
         super().__init__(config)
         writes = str(config.get("action", "")).lower() == "write"
         self.frame_mode = config.get("frameMode", frame_mode).as_bool() and not writes
-        self.truncates = config.get("truncated", False).as_bool() and not writes
+        self._truncation = config.get("truncationLength", 0).as_int(0)
+        can_truncate = self._truncation > 0 or self.is_legacy_reader()
+        self.truncates = config.get("truncated", False).as_bool() and can_truncate and not writes
         if self.frame_mode and self.truncates:
             raise config.error("frameMode and truncated exclude each other; set frameMode = false")
         self.seed = config.get("randomizationSeed", 0).as_int(0)
@@ -75,7 +77,6 @@ class TimedReader(DataReaderBase):
         )
         self.corpus = open_corpus(deserializers, options)
         self._shuffling, self._together = shuffling, together
-        self._truncation = config.get("truncationLength", 0).as_int(0)
         self._fills_up = (
             self.is_legacy_reader() and config.get("minibatchMode", "partial").as_choice("partial", "full") == "full"
         )
