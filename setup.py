@@ -14,7 +14,7 @@ GENERATED = Path("build/generated")
 JOBS = os.cpu_count() or 1
 
 # Kernels never read errno or floating-point flags; results stay IEEE.
-FLAGS = ["-std=c++17", "-O3", "-g0", "-fno-math-errno", "-fno-strict-aliasing"]
+FLAGS = ["-std=c++17", "-O3", "-g0", "-fno-math-errno", "-ffp-contract=fast", "-fno-strict-aliasing"]
 LEVELS = {"baseline": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     LEVELS["avx2"] = ["-mavx2", "-mfma"]
@@ -42,8 +42,6 @@ def extension(name, source, flags=()):
 
 
 def kernel_extensions():
-    if not (CORE / "cpu/kernels.pxi").exists():
-        return
     table = runpy.run_path(str(CORE / "scalar_table.py"))["SCALAR_OPS"]
     generate("scalar_loops.pxi", runpy.run_path(str(CORE / "cpu/scalar_loops.py"))["source"](table.values()))
     for level, flags in LEVELS.items():

@@ -1,0 +1,7 @@
+"""Everything that touches elements one by one: kernels, the thread pool, the plan executor, Matrix and TensorView.
+
+A kernel is a C function from strided tensors to strided tensors (`abi.pxd`). It neither allocates nor holds the GIL,
+and it cuts its work into shares that depend only on the sizes and the thread count, so a run repeats bit for bit.
+`cpu/` holds one source for the kernels, built for each CPU level and precision; `backend` picks the build.
+`executor` replays lists of kernel calls, and `matrix` and `tensor_view` make single ones.
+"""

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
+from cntkpy._core.devices import DeviceDescriptor, resolve_device
 from cntkpy._runtime.conversion import Receiver, numeric_array, to_samples
-from cntkpy._runtime.devices import DeviceDescriptor, resolve_device
 from cntkpy._runtime.samples import MAX_SPARSE_WIDTH, Samples, SparseRows
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cntkpy._runtime.devices import DeviceDescriptor, resolve_device
+from cntkpy._core.devices import DeviceDescriptor, resolve_device
 from cntkpy._runtime.values import Value
 from cntkpy.io.batcher import Batcher, checked_request
 from cntkpy.io.corpus import ErrorBudget, ReadOptions, whole_number

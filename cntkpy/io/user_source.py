@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cntkpy._runtime.devices import DeviceDescriptor, resolve_device
+from cntkpy._core.devices import DeviceDescriptor, resolve_device
 from cntkpy._runtime.samples import Samples
 from cntkpy._runtime.values import Value
 from cntkpy.io.batcher import checked_request

@@ -1,0 +1,20 @@
+"""Finds what depends only on storage that the plan never writes, and so can be kept from run to run."""
+
+from collections.abc import Sequence
+
+from cntkpy import _ir as ir
+from cntkpy._core.storage import Storage
+from cntkpy._ir.leaves import FEED, STATE
+
+
+def written_storages(nodes: Sequence[ir.Node]) -> set[Storage]:
+    return {node.inputs[0].options["storage"] for node in nodes if node.op.is_effect}
+
+
+def unchanging(nodes: Sequence[ir.Node]) -> set[ir.Node]:
+    written, found = written_storages(nodes), set()
+    for node in nodes:
+        changes = node.op is FEED or (node.op is STATE and node.options["storage"] in written)
+        if not changes and node.rows is None and all(x in found for x in node.inputs):
+            found.add(node)
+    return found

@@ -1,0 +1,52 @@
+"""The order of the passes."""
+
+import os
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from cntkpy import _ir as ir
+from cntkpy._compiler.accumulation import accumulate_products
+from cntkpy._compiler.emission import Emitter
+from cntkpy._compiler.folding import fold
+from cntkpy._compiler.fusion import fuse
+from cntkpy._compiler.hoisting import split_products
+from cntkpy._compiler.layout import lay_out
+from cntkpy._compiler.packing import pack_weights
+from cntkpy._compiler.schedule import Schedule
+from cntkpy._core.executor import Plan
+
+OPTIONAL_PASSES = ("folding", "hoisting", "accumulation", "packing", "caching", "fusion", "memory")
+
+
+class Compiled(NamedTuple):
+    plan: Plan
+    feeds: list[Hashable]  # the key of each feed
+    rows: list[ir.Rows | None]  # what each row count counts
+
+
+def _enabled_passes() -> set[str]:
+    skipped = set(os.environ.get("CNTKPY_SKIP_PASSES", "").replace(",", " ").split())
+    if unknown := skipped.difference(OPTIONAL_PASSES):
+        raise ValueError(f"CNTKPY_SKIP_PASSES names {sorted(unknown)}; the passes are {', '.join(OPTIONAL_PASSES)}")
+    return set(OPTIONAL_PASSES) - skipped
+
+
+def compile_program(roots: Sequence[ir.Node]) -> Compiled:
+    """A plan that performs the effects among the roots and returns the others, in order."""
+    enabled = _enabled_passes()
+    rewrites = [
+        ("folding", fold),
+        ("hoisting", split_products),
+        ("accumulation", accumulate_products),
+        ("packing", pack_weights),
+    ]
+    for name, rewrite in rewrites:
+        if name in enabled:
+            roots = rewrite(roots)
+    roots = lay_out(roots)
+    if os.environ.get("CNTKPY_VERIFY"):
+        ir.verify(roots)
+    schedule = Schedule(roots, hoist="hoisting" in enabled, cache="caching" in enabled)
+    groups = fuse(schedule) if "fusion" in enabled else [[node] for node in schedule.order]
+    emitter = Emitter(schedule, groups, reuse_memory="memory" in enabled)
+    return Compiled(Plan(emitter.source), list(emitter.feeds), list(emitter.rows))

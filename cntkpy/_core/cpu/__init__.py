@@ -1,0 +1,1 @@
+"""The CPU kernels. setup.py builds `kernels.pxi` into one module for each CPU level and precision."""

@@ -1,0 +1,84 @@
+# Transcendental functions on vectors, good to a few units in the last place. The C library's are scalar.
+
+from libc.math cimport INFINITY
+
+
+cdef inline vec plus(vec x, vec y) noexcept nogil:
+    return x + y
+
+
+cdef inline vec times(vec x, vec y) noexcept nogil:
+    return x * y
+
+
+cdef inline vec larger(vec x, vec y) noexcept nogil:
+    """NaN in either operand gives NaN."""
+    return when(lt(y, x) | ne(x, x), x, y)
+
+
+cdef inline vec smaller(vec x, vec y) noexcept nogil:
+    return when(lt(x, y) | ne(x, x), x, y)
+
+
+cdef inline vec within(vec x, double limit) noexcept nogil:
+    x = when(lt(splat(limit), x), splat(limit), x)
+    return when(lt(x, splat(-limit)), splat(-limit), x)
+
+
+cdef inline vec reduced_exponential(vec x, vec* exponent) noexcept nogil:
+    """p such that exp(x) = (1 + p) * 2**exponent, from the Taylor series on [-ln(2)/2, ln(2)/2]."""
+    cdef vec n = nearest_whole(x * splat(1.4426950408889634))
+    # ln(2) in two parts, the first of which multiplies exactly.
+    cdef vec r = (x - n * splat(0.693145751953125)) - n * splat(1.4286068203094172e-06)
+    cdef vec p = splat(1.0 / 5040)
+    if REAL_BITS == 64:
+        p = splat(1.0 / 39916800) + r * (splat(1.0 / 479001600) + r * splat(1.0 / 6227020800.0))
+        p = splat(1.0 / 5040) + r * (splat(1.0 / 40320) + r * (splat(1.0 / 362880) + r * (splat(1.0 / 3628800) + r * p)))
+    p = splat(1.0 / 24) + r * (splat(1.0 / 120) + r * (splat(1.0 / 720) + r * p))
+    exponent[0] = n
+    return r + r * r * (splat(0.5) + r * (splat(1.0 / 6) + r * p))
+
+
+cdef inline vec exponential(vec x) noexcept nogil:
+    cdef vec n
+    cdef vec p = reduced_exponential(within(x, 110 if REAL_BITS == 32 else 760), &n)
+    return times_power_of_two(one + p, n)
+
+
+cdef inline vec exponential_minus_one(vec x) noexcept nogil:
+    """For x up to 40, which is all that its callers need."""
+    cdef vec n
+    cdef vec p = reduced_exponential(within(x, 40), &n)
+    cdef vec scale = times_power_of_two(one, n)
+    return scale * p + (scale - one)
+
+
+cdef inline vec hyperbolic_tangent(vec x) noexcept nogil:
+    cdef vec e = exponential_minus_one(magnitude(x + x))
+    return with_sign_of(e / (e + splat(2)), x)
+
+
+cdef inline vec twice_atanh(vec s) noexcept nogil:
+    """ln((1 + s) / (1 - s)), for |s| up to 0.172."""
+    cdef vec q = s * s
+    cdef vec p = splat(2.0 / 9)
+    if REAL_BITS == 64:
+        p = splat(2.0 / 15) + q * (splat(2.0 / 17) + q * (splat(2.0 / 19) + q * splat(2.0 / 21)))
+        p = splat(2.0 / 9) + q * (splat(2.0 / 11) + q * (splat(2.0 / 13) + q * p))
+    return s * (splat(2) + q * (splat(2.0 / 3) + q * (splat(2.0 / 5) + q * (splat(2.0 / 7) + q * p))))
+
+
+cdef inline vec ln(vec x) noexcept nogil:
+    """For positive normal numbers, infinity and NaN."""
+    cdef vec n = exponent_of(x * splat(0.7071067811865476)) + one
+    cdef vec m = times_power_of_two(x, -n)
+    return when(lt(x, splat(INFINITY)), n * splat(0.6931471805599453) + twice_atanh((m - one) / (m + one)), x)
+
+
+cdef inline vec log_add(vec x, vec y) noexcept nogil:
+    # Equal infinities would subtract to NaN.
+    cdef vec u = exponential(when(eq(x, y), zero, -magnitude(x - y)))
+    # ln(1 + u) for u in [0, 1], exact for tiny u too.
+    cdef bits high = lt(splat(0.41421356), u)
+    cdef vec s = when(high, u - one, u) / (u + when(high, splat(3), splat(2)))
+    return larger(x, y) + (twice_atanh(s) + when(high, splat(0.6931471805599453), zero))

@@ -1,0 +1,83 @@
+# Elementwise programs with broadcasting.
+
+cdef enum:
+    LEAST_MAP_WORK = 24576  # elements times steps and operands, for one thread
+
+cdef struct MapJob:
+    const Call* call
+    Block block
+    Space space
+
+
+cdef void map_share(void* argument, Share* share) noexcept nogil:
+    cdef MapJob* job = <MapJob*>argument
+    cdef const Call* call = job.call
+    cdef const Space* space = &job.space
+    cdef Py_ssize_t rows = space.shape[space.rank - 2], columns = space.shape[space.rank - 1]
+    cdef Py_ssize_t i, line, stop, row, column, first = 0, last = columns, lines = 1, blocks = 0
+    cdef real* origins[MAX_OPERANDS]
+    cdef Slot slots[MAX_SLOTS]
+    cdef Block block
+    for i in range(space.rank - 1):
+        lines *= space.shape[i]
+    line, stop = share_start(share, lines), share_stop(share, lines)
+    if lines < 4 * share.count and lines % share.count:
+        line, stop = 0, lines
+        first = share_start(share, ceil_div(columns, 16)) * 16
+        last = min(columns, share_stop(share, ceil_div(columns, 16)) * 16)
+    while line < stop:
+        for i in range(call.count):
+            origins[i] = <real*>call.operands[i].data
+        locate(origins, space, 0, space.rank - 2, line // rows, call.count)
+        row = line % rows
+        while row < rows and line < stop:
+            block.rows = min(job.block.rows, rows - row, stop - line)
+            column = first
+            while column < last:
+                block.columns = min(job.block.columns, last - column)
+                run_block(call, space, origins, row, column, block, slots, share.scratch)
+                column += block.columns
+                blocks += 1
+                if blocks % BLOCKS_BETWEEN_POLLS == 0 and share.team.interrupted(share.team):
+                    return
+            row += block.rows
+            line += block.rows
+
+
+cdef int map_kernel(const Call* call, Team* team) noexcept nogil:
+    """Operands: results, then inputs. Options: the program. A result may be the very same view as an input."""
+    cdef MapJob job
+    cdef Space* space = &job.space
+    cdef Py_ssize_t i, last
+    cdef bint transposed = False
+    cdef double size = survey(space, call)
+    if size == 0:
+        return 0
+    while space.rank < 2:
+        insert_unit_axis(space, 0, call.count)
+    last = space.rank - 1
+    if space.strides[last - 1][0] == 1:
+        move_axis(space, last - 1, last, call.count)
+    for i in range(call.count):
+        transposed |= space.strides[last - 1][i] == 1 and space.strides[last][i] > 1
+    job.call, job.block = call, block_for(space)
+    if transposed and space.shape[last] > 2 * LANES:
+        job.block.columns, job.block.rows = 2 * LANES, BLOCK_VECTORS // 2
+    elif call.options[STEP_COUNT] == 1 and streams(space, call.count):
+        job.block.columns = min(space.shape[last], 16 * BLOCK_SIZE)
+        job.block.rows = 16 * BLOCK_SIZE // job.block.columns
+    team.run(team, map_share, &job, shares_for(team, size * (call.options[STEP_COUNT] + call.count), LEAST_MAP_WORK))
+    return 0
+
+
+cdef inline bint streams(const Space* space, Py_ssize_t count) noexcept nogil:
+    """Whether no operand needs more than one vector of a register, so that blocks may be of any size."""
+    cdef Py_ssize_t i, along
+    for i in range(count):
+        along = space.strides[space.rank - 1][i]
+        if along != 1 and (i == 0 or along or space.strides[space.rank - 2][i]):
+            return False
+    return True
+
+
+register("map", map_kernel)

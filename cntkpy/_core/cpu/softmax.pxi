@@ -1,0 +1,167 @@
+# Kernels that work along the last axis of contiguous scores. Options: that axis's length, then one flag.
+
+cdef enum:
+    LEAST_SOFTMAX_WORK = 8192
+
+ctypedef void (*LineKernel)(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil
+
+cdef struct LineJob:
+    const Call* call
+    LineKernel kernel
+    Py_ssize_t lines
+
+
+cdef void lines_share(void* argument, Share* share) noexcept nogil:
+    cdef LineJob* job = <LineJob*>argument
+    cdef Py_ssize_t line
+    for line in range(share_start(share, job.lines), share_stop(share, job.lines)):
+        job.kernel(job.call, line, job.call.options[0])
+
+
+cdef int each_line(const Call* call, Team* team, LineKernel kernel, Py_ssize_t lines) noexcept nogil:
+    cdef LineJob job = LineJob(call, kernel, lines)
+    team.run(team, lines_share, &job, shares_for(team, lines * (call.options[0] + 64), LEAST_SOFTMAX_WORK))
+    return 0
+
+
+cdef inline real* line_of(const Call* call, int operand, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
+    return <real*>call.operands[operand].data + line * width
+
+
+cdef inline vec load_scores(const real* scores, Py_ssize_t left) noexcept nogil:
+    return load(scores) if left >= LANES else when(first_lanes(left), load_first(scores, left), splat(-INFINITY))
+
+
+cdef inline real highest_score(const real* scores, Py_ssize_t width) noexcept nogil:
+    cdef vec top = splat(-INFINITY)
+    cdef Py_ssize_t i = 0
+    while i < width:
+        top = larger(top, load_scores(scores + i, width - i))
+        i += LANES
+    return across(larger, top)
+
+
+cdef inline real sum_exponentials(real* target, const real* scores, real top, Py_ssize_t width) noexcept nogil:
+    """The sum of exp(scores - top). The terms go to `target` unless it is NULL."""
+    cdef double total = 0
+    cdef vec terms, partial = zero
+    cdef Py_ssize_t i = 0
+    while i < width:
+        terms = exponential(load_scores(scores + i, width - i) - splat(top))
+        if target != NULL:
+            store_up_to(target + i, terms, width - i)
+        partial = partial + terms
+        i += LANES
+        if i % (FOLDS_BEFORE_FLUSH * LANES) == 0:
+            total += across(plus, partial)
+            partial = zero
+    return <real>(total + across(plus, partial))
+
+
+cdef inline void scale_line(real* target, real scale, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t i = 0
+    while i < width:
+        store_up_to(target + i, load_up_to(target + i, width - i) * splat(scale), width - i)
+        i += LANES
+
+
+cdef void softmax_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
+    cdef real* target = line_of(call, 0, line, width)
+    cdef const real* scores = line_of(call, 1, line, width)
+    cdef real top = highest_score(scores, width)
+    cdef vec shift
+    cdef Py_ssize_t i = 0
+    if not call.options[1]:
+        scale_line(target, 1 / sum_exponentials(target, scores, top, width), width)
+        return
+    shift = ln(splat(sum_exponentials(NULL, scores, top, width)))
+    while i < width:
+        store_up_to(target + i, (load_up_to(scores + i, width - i) - splat(top)) - shift, width - i)
+        i += LANES
+
+
+cdef int softmax_kernel(const Call* call, Team* team) noexcept nogil:
+    """Operands: result, scores. The flag asks for the logarithm."""
+    return each_line(call, team, softmax_line, elements(&call.operands[1]) // call.options[0])
+
+
+cdef void cross_entropy_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
+    cdef const real* scores = line_of(call, 1, line, width)
+    cdef real top = highest_score(scores, width), loss = 0
+    cdef vec labels, total = zero, shift = ln(splat(sum_exponentials(NULL, scores, top, width)))
+    cdef const SparseRow* row
+    cdef Py_ssize_t i = 0
+    if call.options[1]:
+        row = &sparse_rows(&call.operands[2])[line]
+        for i in range(row.count):
+            loss += (<real*>row.values)[i] * (lane(shift, 0) - (scores[row.indices[i]] - top))
+    else:
+        while i < width:
+            labels = load_up_to(line_of(call, 2, line, width) + i, width - i)
+            # A class masked by a score of minus infinity costs nothing unless it is the label.
+            total = total + when(
+                ne(labels, zero), labels * (shift - (load_up_to(scores + i, width - i) - splat(top))), zero
+            )
+            i += LANES
+        loss = across(plus, total)
+    line_of(call, 0, line, 1)[0] = loss
+
+
+cdef int cross_entropy_kernel(const Call* call, Team* team) noexcept nogil:
+    """loss = -sum(labels * log_softmax(scores)). Operands: loss, scores, labels. The flag marks sparse labels."""
+    return each_line(call, team, cross_entropy_line, elements(&call.operands[0]))
+
+
+cdef void cross_entropy_gradient_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
+    cdef real* target = line_of(call, 0, line, width)
+    cdef const real* scores = line_of(call, 1, line, width)
+    cdef real dy = line_of(call, 3, line, 1)[0]
+    scale_line(target, dy / sum_exponentials(target, scores, highest_score(scores, width), width), width)
+    if call.options[1]:
+        add_sparse_row(target, &sparse_rows(&call.operands[2])[line], -dy)
+    else:
+        add_scaled(target, line_of(call, 2, line, width), -dy, width)
+
+
+cdef int cross_entropy_gradient_kernel(const Call* call, Team* team) noexcept nogil:
+    """result = dy * (softmax(scores) - labels). Operands: result, scores, labels, dy."""
+    return each_line(call, team, cross_entropy_gradient_line, elements(&call.operands[3]))
+
+
+cdef void argmax_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
+    cdef const real* scores
+    cdef const SparseRow* row
+    cdef real top
+    cdef Py_ssize_t best = 0
+    if call.options[1]:
+        row = &sparse_rows(&call.operands[1])[line]
+        if row.count == 1 and (<real*>row.values)[0] > 0:
+            line_of(call, 0, line, 1)[0] = <real>row.indices[0]
+            return
+        scores = line_of(call, 2, 0, 0)
+        memset(<real*>scores, 0, width * sizeof(real))
+        add_sparse_row(<real*>scores, row, 1)
+    else:
+        scores = line_of(call, 1, line, width)
+    top = highest_score(scores, width)
+    while best + LANES < width and across(plus, truth(eq(load(scores + best), splat(top)))) == 0 and top == top:
+        best += LANES
+    while scores[best] != top and scores[best] == scores[best]:
+        best += 1
+    line_of(call, 0, line, 1)[0] = <real>best
+
+
+cdef int argmax_kernel(const Call* call, Team* team) noexcept nogil:
+    """The position of the first maximum or NaN. Operands: result, scores; for sparse ones, room for a dense line."""
+    cdef Py_ssize_t line
+    if not call.options[1]:
+        return each_line(call, team, argmax_line, elements(&call.operands[0]))
+    for line in range(elements(&call.operands[0])):
+        argmax_line(call, line, call.options[0])
+    return 0
+
+
+register("softmax", softmax_kernel)
+register("cross_entropy", cross_entropy_kernel)
+register("cross_entropy_gradient", cross_entropy_gradient_kernel)
+register("argmax", argmax_kernel)

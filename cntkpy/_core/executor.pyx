@@ -1,0 +1,288 @@
+"""Replays a plan: one native call, without the GIL."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint64_t
+from libcpp.vector cimport vector
+
+from cntkpy._core cimport blas
+from cntkpy._core.abi cimport MAX_OPERANDS, MAX_RANK, Call, Kernel, Team, Tensor
+from cntkpy._core.pool cimport dismiss, hire
+from cntkpy._core.storage cimport Storage, aligned_bytes
+
+from cntkpy._core.backend import kernel_address
+from cntkpy._core.plan_format import Loop
+from cntkpy._core.pool import thread_count
+
+cnp.import_array()
+
+# An arena is given back when a run needs less than an eighth of it, unless it is smaller than this.
+cdef Py_ssize_t SMALL_ARENA = 64 << 20
+
+cdef struct Binding:
+    Tensor tensor
+    Py_ssize_t buffer, offset, rows, step_bytes
+    bint in_step
+
+cdef struct Step:
+    Kernel kernel  # NULL for a loop, whose options are its length and direction
+    const Binding* bindings
+    Py_ssize_t count
+    const int64_t* options
+
+cdef struct Slot:
+    int type_number
+    Py_ssize_t rows
+    int rank
+    const Py_ssize_t* shape
+
+cdef struct Frame:
+    char** addresses
+    Py_ssize_t* counts
+    Team* team
+    Py_ssize_t first_row, step_rows
+
+
+cdef inline bint call_kernel(const Step* step, const Frame* frame) noexcept nogil:
+    cdef Tensor operands[MAX_OPERANDS]
+    cdef Call call = Call(&operands[0], step.count, step.options, 1, 0)
+    cdef const Binding* binding
+    cdef Py_ssize_t i
+    for i in range(step.count):
+        binding = &step.bindings[i]
+        operands[i] = binding.tensor
+        operands[i].data = frame.addresses[binding.buffer] + binding.offset + frame.first_row * binding.step_bytes
+        operands[i].rows = frame.step_rows if binding.in_step else frame.counts[binding.rows]
+    return step.kernel(&call, frame.team) == 0 and not frame.team.interrupted(frame.team)
+
+
+cdef const Step* replay(const Step* step, const Step* end, Frame* frame) noexcept nogil:
+    """Returns the step that failed or was interrupted, or NULL."""
+    cdef const int64_t* starts
+    cdef const Step* failed
+    cdef Py_ssize_t i, time, times
+    while step < end:
+        if step.kernel != NULL:
+            if not call_kernel(step, frame):
+                return step
+            step += 1
+            continue
+        starts, times = <int64_t*>frame.addresses[step.bindings.buffer], frame.counts[step.bindings.rows] - 1
+        for i in range(times):
+            time = times - 1 - i if step.options[1] else i
+            frame.first_row, frame.step_rows = starts[time], starts[time + 1] - starts[time]
+            failed = replay(step + 1, step + 1 + step.options[0], frame)
+            if failed != NULL:
+                return failed
+        step += 1 + step.options[0]
+    return NULL
+
+
+@cython.final
+cdef class Workspace:
+    """What one run at a time needs for itself."""
+
+    cdef vector[char*] addresses
+    cdef vector[Py_ssize_t] counts, placed_counts
+    cdef cnp.ndarray arena
+
+
+@cython.final
+cdef class Plan:
+    """A compiled plan. Any number of threads may run it at once."""
+
+    cdef readonly object source
+    cdef vector[Step] steps
+    cdef vector[Binding] bindings
+    cdef vector[Slot] feeds, results
+    cdef vector[int64_t] options
+    cdef vector[Py_ssize_t] sizes, region_bytes, temporary_rows, temporary_offsets
+    cdef list watched, written, idle
+    cdef Py_ssize_t prelude, commit, threads
+    cdef uint64_t prepared
+
+    def __init__(self, source):
+        cdef Step step
+        self.source, self.watched, self.written, self.idle = source, source.watched, source.written, []
+        self.prelude, self.commit, self.threads = source.prelude, source.commit, thread_count()
+        self.region_bytes = source.region_bytes
+        self.temporary_rows = [temporary.rows for temporary in source.temporaries]
+        self.temporary_offsets = [temporary.offset for temporary in source.temporaries]
+        parts = [
+            (0, [item.steps], (item.length, item.backwards))
+            if isinstance(item, Loop)
+            else (kernel_address(item.kernel, item.dtype), item.operands, item.options)
+            for item in source.instructions
+        ]
+        # Steps point into these vectors, which therefore must not move.
+        operands = [operand for part in parts for operand in part[1]]
+        self.bindings.reserve(len(operands))
+        self.options.reserve(sum([len(part[2]) for part in parts]))
+        self.sizes.reserve(sum([2 * len(item.shape) + 1 for item in operands + source.feeds + source.results]))
+        for address, operands, options in parts:
+            if len(operands) > MAX_OPERANDS:
+                raise ValueError(f"an instruction has {len(operands)} operands; the limit is {MAX_OPERANDS}")
+            step.kernel, step.count = <Kernel><size_t>address, len(operands)
+            step.bindings = self.bindings.data() + self.bindings.size()
+            step.options = self.options.data() + self.options.size()
+            for operand in operands:
+                self.bindings.push_back(self.binding(operand))
+            for option in options:
+                self.options.push_back(option)
+            self.steps.push_back(step)
+        for port in source.feeds:
+            self.feeds.push_back(self.slot(port))
+        for port in source.results:
+            self.results.push_back(self.slot(port))
+
+    cdef const Py_ssize_t* keep(self, tuple sizes) except? NULL:
+        cdef const Py_ssize_t* start = self.sizes.data() + self.sizes.size()
+        if len(sizes) >= MAX_RANK:
+            raise ValueError(f"a tensor has {len(sizes)} axes; the limit is {MAX_RANK - 1}")
+        for size in sizes:
+            self.sizes.push_back(size)
+        return start
+
+    cdef Binding binding(self, operand) except *:
+        cdef Binding binding
+        binding.buffer, binding.offset, binding.rows = operand.buffer, operand.offset, operand.rows
+        binding.in_step, binding.step_bytes = operand.in_step, operand.step_bytes
+        binding.tensor.rank, binding.tensor.row_stride, binding.tensor.size = len(operand.shape), operand.row_stride, 1
+        binding.tensor.shape, binding.tensor.strides = self.keep(operand.shape), self.keep(operand.strides)
+        for size in operand.shape:
+            binding.tensor.size *= size
+        return binding
+
+    cdef Slot slot(self, port) except *:
+        return Slot(port.dtype.num, port.rows, len(port.shape), self.keep(port.shape))
+
+    cdef Workspace new_workspace(self):
+        cdef Workspace space = Workspace()
+        space.addresses.resize(self.feeds.size() + self.results.size())
+        for storage in self.source.storages:
+            space.addresses.push_back(<char*>cnp.PyArray_DATA((<Storage?>storage).array))
+        space.addresses.resize(space.addresses.size() + self.temporary_rows.size())
+        space.counts.resize(self.region_bytes.size())
+        space.arena = aligned_bytes(0)
+        return space
+
+    cdef int place_temporaries(self, Workspace space) except -1:
+        cdef vector[Py_ssize_t] starts
+        cdef Py_ssize_t i, rows, total = 0, held = cnp.PyArray_DIM(space.arena, 0)
+        cdef Py_ssize_t first = space.addresses.size() - self.temporary_rows.size()
+        for i in range(<Py_ssize_t>space.counts.size()):
+            if <double>self.region_bytes[i] * space.counts[i] + total > 2.0**60:
+                raise MemoryError("the minibatch needs more memory than can be addressed")
+            starts.push_back(total)
+            total += self.region_bytes[i] * space.counts[i]
+        if total > held or (held > SMALL_ARENA and total < held // 8):
+            space.arena = aligned_bytes(0)
+            space.arena = aligned_bytes(total + total // 4)
+        for i in range(<Py_ssize_t>self.temporary_rows.size()):
+            rows = self.temporary_rows[i]
+            space.addresses[first + i] = (
+                <char*>cnp.PyArray_DATA(space.arena) + starts[rows] + self.temporary_offsets[i] * space.counts[rows]
+            )
+        space.placed_counts = space.counts
+        return 0
+
+    cdef int execute(self, Workspace space) except -1:
+        cdef const Step* steps = self.steps.data()
+        cdef const Step* failed = NULL
+        cdef Frame frame = Frame(space.addresses.data(), space.counts.data(), hire(), 0, 0)
+        cdef uint64_t versions = 1
+        frame.team.threads, frame.team.blas = self.threads, blas.multiply
+        for storage in self.watched:
+            versions += (<Storage>storage).version
+        if versions != self.prepared:
+            # All runs share what the prelude computes, so it keeps the GIL.
+            frame.team.interruptible = False
+            failed = replay(steps, steps + self.prelude, &frame)
+            frame.team.interruptible = True
+            self.prepared = versions if failed == NULL else 0
+        if failed == NULL:
+            with nogil:
+                failed = replay(steps + self.prelude, steps + self.commit, &frame)
+                if failed == NULL:
+                    frame.team.interruptible = False
+                    failed = replay(steps + self.commit, steps + self.steps.size(), &frame)
+        for storage in self.written:
+            (<Storage>storage).version += 1
+        cdef double fault = frame.team.fault
+        dismiss(frame.team)
+        if failed != NULL:
+            complaint = self.source.instructions[failed - steps].complaint
+            raise ValueError(complaint.replace("{}", f"{fault:.17g}"))
+        return 0
+
+    def run_by_key(self, list keys, arguments):
+        """As `run`, with the feeds taken from a dictionary; or with `arguments` as the only one."""
+        if type(arguments) is dict:
+            return self.run([(<dict>arguments).get(key) for key in keys])
+        return self.run([arguments])
+
+    cpdef run(self, list feeds, list counts=None, list results=None):
+        """Run on one array for each feed, and return the results; or return None if an array is not as its port says.
+
+        Row counts are read from the feeds unless `counts` gives them all. `results` may give arrays to write to.
+        """
+        cdef Workspace space = self.idle.pop() if self.idle else self.new_workspace()
+        cdef Py_ssize_t* known = space.counts.data()
+        cdef char** addresses = space.addresses.data()
+        cdef Py_ssize_t i, feed_count = self.feeds.size(), result_count = self.results.size()
+        try:
+            if len(feeds) != feed_count or (results is not None and len(results) != result_count):
+                return None
+            if counts is not None and <size_t>len(counts) != space.counts.size():
+                return None
+            known[0] = 1
+            for i in range(1, <Py_ssize_t>space.counts.size()):
+                known[i] = -1 if counts is None else counts[i]
+            for i in range(feed_count):
+                if not fits(&self.feeds[i], feeds[i], known):
+                    return None
+                addresses[i] = <char*>cnp.PyArray_DATA(feeds[i])
+            for i in range(<Py_ssize_t>space.counts.size()):
+                if known[i] < (counts is None):
+                    return None
+            if results is None:
+                results = [new_array(&self.results[i], known) for i in range(result_count)]
+            for i in range(result_count):
+                if not fits(&self.results[i], results[i], known) or not cnp.PyArray_ISWRITEABLE(results[i]):
+                    return None
+                addresses[feed_count + i] = <char*>cnp.PyArray_DATA(results[i])
+            if space.counts != space.placed_counts:
+                space.placed_counts.clear()
+                self.place_temporaries(space)
+            self.execute(space)
+            return results
+        finally:
+            self.idle.append(space)
+
+
+cdef inline bint fits(const Slot* slot, array, Py_ssize_t* counts) noexcept:
+    """Whether the array suits the port. The first array with a row count sets it."""
+    cdef int axis, dynamic = slot.rows != 0
+    if not cnp.PyArray_CheckExact(array) or not cnp.PyArray_ISCARRAY_RO(array):
+        return False
+    if cnp.PyArray_NDIM(array) != slot.rank + dynamic:
+        return False
+    if cnp.PyArray_TYPE(array) != slot.type_number and not cnp.PyArray_EquivTypenums(
+        cnp.PyArray_TYPE(array), slot.type_number
+    ):
+        return False
+    for axis in range(slot.rank):
+        if cnp.PyArray_DIM(array, axis + dynamic) != slot.shape[axis]:
+            return False
+    if dynamic and counts[slot.rows] < 0:
+        counts[slot.rows] = cnp.PyArray_DIM(array, 0)
+    return not dynamic or counts[slot.rows] == cnp.PyArray_DIM(array, 0)
+
+
+cdef inline new_array(const Slot* slot, const Py_ssize_t* counts):
+    cdef cnp.npy_intp shape[MAX_RANK]
+    cdef int axis, dynamic = slot.rows != 0
+    shape[0] = counts[slot.rows]
+    for axis in range(slot.rank):
+        shape[axis + dynamic] = slot.shape[axis]
+    return cnp.PyArray_EMPTY(slot.rank + dynamic, shape, slot.type_number, 0)

@@ -1,0 +1,66 @@
+"""What the compiler hands to the executor.
+
+Buffers are numbered: feeds, then results, then storages, then temporaries. Row counts are numbered too, and
+count 0 is always 1: it is that of everything without a dynamic axis.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cntkpy._core.storage import Storage
+
+
+class Port(NamedTuple):
+    """An array that a caller supplies or receives: of shape ``(rows, *shape)``, or `shape` if `rows` is 0."""
+
+    dtype: np.dtype
+    rows: int
+    shape: tuple[int, ...]
+
+
+class Temporary(NamedTuple):
+    """A buffer in the arena. Each row count has a region there, in which `offset` counts bytes per row."""
+
+    rows: int
+    offset: int
+
+
+class Operand(NamedTuple):
+    buffer: int
+    offset: int  # bytes
+    rows: int
+    row_stride: int  # elements, as are `strides`
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    in_step: bool = False  # it has only the rows of the loop's current step
+    step_bytes: int = 0  # how far it moves for each row before that step
+
+
+class Instruction(NamedTuple):
+    kernel: str
+    dtype: np.dtype
+    operands: tuple[Operand, ...]
+    options: tuple[int, ...] = ()
+    complaint: str = ""  # for data that the kernel refuses; the offending value replaces "{}"
+
+
+class Loop(NamedTuple):
+    """Run the next `length` instructions once for each step. `steps` holds each step's first row, then the end."""
+
+    steps: Operand
+    length: int
+    backwards: bool
+
+
+class PlanSource(NamedTuple):
+    feeds: list[Port]
+    results: list[Port]
+    storages: list[Storage]
+    temporaries: list[Temporary]
+    region_bytes: list[int]  # per row, for each row count
+    instructions: list[Instruction | Loop]
+    prelude: int  # the instructions before this one rerun only when a `watched` storage has changed
+    commit: int  # those from this one on change the `written` storages, and cannot be interrupted
+    watched: list[Storage]
+    written: list[Storage]

@@ -1,0 +1,10 @@
+cimport numpy as cnp
+from libc.stdint cimport uint64_t
+
+
+cdef class Storage:
+    cdef readonly cnp.ndarray array
+    cdef readonly uint64_t version
+
+
+cpdef cnp.ndarray aligned_bytes(Py_ssize_t size)

@@ -1,0 +1,46 @@
+"""Memory that outlives a run: parameters, constants, learner state and the arenas of plans."""
+
+import numpy as np
+
+cnp.import_array()
+
+cdef Py_ssize_t CACHE_LINE = 64
+cdef Py_ssize_t HUGE_PAGE = 2 << 20
+
+
+cpdef cnp.ndarray aligned_bytes(Py_ssize_t size):
+    """Uninitialised memory that starts on a cache line.
+
+    A large block starts on a huge page, which NumPy asks for from 4 MiB up. Only contiguous physical memory
+    spreads evenly over the sets of L2, and weights that nearly fill that cache need it.
+    """
+    cdef Py_ssize_t alignment = HUGE_PAGE if size >= HUGE_PAGE // 2 else CACHE_LINE
+    cdef cnp.ndarray block = np.empty(max(size, alignment) + alignment, np.uint8)
+    cdef Py_ssize_t skip = -<size_t>cnp.PyArray_DATA(block) % alignment
+    return block[skip:skip + size]
+
+
+cdef class Storage:
+    """An array at a fixed address, with a version that lets plans keep what they derived from it."""
+
+    def __init__(self, shape, dtype):
+        size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
+        self.array = aligned_bytes(size).view(dtype).reshape(shape)
+
+    @staticmethod
+    def holding(value):
+        """New storage with a copy of the array `value`."""
+        storage = Storage(value.shape, value.dtype)
+        storage.assign(value)
+        return storage
+
+    def assign(self, value):
+        self.array[...] = value
+        self.version += 1
+
+    def __reduce__(self):
+        return _restore, (self.array,)
+
+
+def _restore(array):
+    return Storage.holding(array)

@@ -1,0 +1,7 @@
+cimport numpy as cnp
+
+
+cdef class SharedArray:
+    cdef cnp.ndarray array
+
+    cdef cnp.ndarray dense(self)

@@ -1,0 +1,138 @@
+"""TensorView: any scalar operation on strided tensors, with broadcasting and reduction."""
+
+from cntkpy._core.launch cimport apply_scalar_op, real_array, shape_of
+
+import operator
+
+import numpy as np
+
+from cntkpy._core.devices import resolve_device
+from cntkpy._core.scalar_table import SCALAR_OPS
+
+cnp.import_array()
+
+
+cdef class SharedArray:
+    """What Matrix and TensorView have in common: an array whose memory they share."""
+
+    cdef cnp.ndarray dense(self):
+        if self.array is None:
+            raise TypeError("a sparse Matrix has no dense memory to share; `numpy()` gives a dense copy")
+        return self.array
+
+    @property
+    def shape(self):
+        return shape_of(self.dense())
+
+    @property
+    def dtype(self):
+        return self.dense().dtype
+
+    @property
+    def device(self):
+        return resolve_device(None)
+
+    def to(self, device):
+        """This object on `device`: itself, if it is there already."""
+        resolve_device(device)
+        return self
+
+    def numpy(self):
+        """The elements, in the same memory."""
+        return self.dense().view()
+
+    def is_equal_to(self, other, double tolerance=1e-8):
+        """Whether the shapes agree and no two elements differ by more than `tolerance`. NaN equals nothing."""
+        a, b = self.numpy(), other.numpy() if isinstance(other, SharedArray) else real_array(other)
+        return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=tolerance)
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(self.dense().view(), dtype, copy=copy)
+
+    def __dlpack__(self, **options):
+        return self.dense().__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.dense().__dlpack_device__()
+
+    def __repr__(self):
+        return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
+
+
+cdef tuple operands_of(tuple inputs):
+    return tuple([
+        (<SharedArray>source).dense() if isinstance(source, SharedArray)
+        else source if isinstance(source, (int, float))
+        else real_array(source)
+        for source in inputs
+    ])
+
+
+class TensorView(SharedArray):
+    """A tensor in the memory of an array, a Matrix or anything that speaks DLPack.
+
+    Each scalar operation NAME gives three methods, whose inputs are tensors or numbers:
+
+    - ``assign_NAME_of(*inputs, alpha=1)``: self = alpha * NAME(*inputs)
+    - ``add_NAME_of(*inputs, alpha=1)``: self += alpha * NAME(*inputs)
+    - ``do_NAME_of(beta, *inputs, alpha=1)``: self = beta * self + alpha * NAME(*inputs)
+
+    Inputs broadcast as in NumPy, and the value is reduced over the axes that this view lacks or has at size 1.
+    The keyword `reduction` is "sum" (the default), "max", "min", "product" or "log_sum".
+
+    >>> bias = C.TensorView(np.ones(3, np.float32))
+    >>> bias.do_copy_of(0.5, [[1, 2, 3], [4, 5, 6]], 1).numpy().tolist()
+    [5.5, 7.5, 9.5]
+    """
+
+    def __init__(SharedArray self, array, shape=None, device=None):
+        resolve_device(device)
+        view = (<SharedArray>array).dense() if isinstance(array, SharedArray) else real_array(array)
+        if shape is not None:
+            shape = tuple([operator.index(size) for size in (shape if np.ndim(shape) else [shape])])
+            try:
+                view = np.reshape(view, shape, copy=False)
+            except ValueError:
+                raise ValueError(
+                    f"TensorView: memory of shape {view.shape} and strides {view.strides} cannot be seen as {shape}"
+                ) from None
+        self.array = view
+
+    def __getitem__(SharedArray self, key):
+        """A view of part of this one, chosen by integers and slices."""
+        key = key if isinstance(key, tuple) else (key,)
+        if not all([part is None or part is ... or type(part) is slice or np.isscalar(part) for part in key]):
+            raise TypeError("a TensorView is indexed by integers and slices")
+        return TensorView(self.dense()[key if ... in key else (*key, ...)])
+
+    def __reduce__(SharedArray self):
+        return TensorView, (self.dense(),)
+
+
+cdef make_method(str prefix, str name, Py_ssize_t arity, fixed_beta):
+    cdef str title = f"{prefix}_{name}_of"
+    cdef Py_ssize_t first = fixed_beta is None
+
+    def method(SharedArray self, *arguments, alpha=None, beta=fixed_beta, str reduction="sum"):
+        cdef Py_ssize_t start = beta is None, extra = len(arguments) - start - arity
+        if not 0 <= extra <= (alpha is None) or (not first and beta is not fixed_beta):
+            raise TypeError(f"{title} takes {'beta, ' * first}{arity} inputs and perhaps alpha")
+        if extra:
+            alpha = arguments[start + arity]
+        apply_scalar_op(
+            name,
+            arguments[0] if start else beta,
+            self.dense(),
+            operands_of(arguments[start:start + arity]),
+            1 if alpha is None else alpha,
+            reduction,
+        )
+        return self
+
+    method.__name__ = method.__qualname__ = title
+    return method
+
+
+for op in SCALAR_OPS.values():
+    for prefix, beta in (("assign", 0), ("add", 1), ("do", None)):
+        setattr(TensorView, f"{prefix}_{op.name}_of", make_method(prefix, op.name, op.arity, beta))

@@ -1,0 +1,117 @@
+"""Operations, and the calls of them that make up a graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from weakref import ref
+
+from cntkpy._graph.variables import Variable, VariableType, new_uid
+
+Shape = tuple[int, ...]
+OPERATIONS: dict[str, "Operation"] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """An operation of the user's graph, under the name that CNTK gives it.
+
+    Attributes:
+        lower: ``lower(*operands, **attributes)`` gives the IR node of the result, or raises ValueError.
+        complete_shapes: ``complete_shapes(*shapes, **attributes)`` gives the operands' shapes with those inferred
+            and free sizes filled in that the others determine.
+        guess_shape: ``guess_shape(*types, **attributes)`` gives the result's likely shape, or None, while some
+            operand's is unknown because it comes round a recurrence.
+        mixes_types: Constants are not converted to the type of the other operands.
+    """
+
+    name: str
+    lower: Callable[..., Any]
+    complete_shapes: Callable[..., Sequence[Shape]] | None = None
+    guess_shape: Callable[..., Shape | None] | None = None
+    mixes_types: bool = False
+
+    def __post_init__(self) -> None:
+        assert self.name not in OPERATIONS
+        OPERATIONS[self.name] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _operation_named, (self.name,)
+
+
+def _operation_named(name: str) -> Operation:
+    return OPERATIONS[name]
+
+
+def _structural(*operands: Any, **attributes: Any) -> Any:
+    raise AssertionError("walks see through blocks and combinations")
+
+
+BLOCK = Operation("Block", _structural)
+COMBINE = Operation("Combine", _structural)
+
+
+class Body(NamedTuple):
+    """The graph inside a block. It belongs to one call, whose operands its placeholders stand for."""
+
+    op_name: str
+    root: "Call"
+    placeholders: tuple[Variable, ...]
+
+
+class Output(Variable):
+    """The result of a call, which holds its type and name."""
+
+    kind = "Output"
+    call: "Call"
+
+    def __init__(self, call: "Call", index: int) -> None:
+        self.call, self.index = call, index
+
+    @property
+    def _type(self) -> VariableType:
+        return self.call.types[self.index]
+
+    @_type.setter
+    def _type(self, type: VariableType) -> None:
+        self.call.types[self.index] = type
+
+    @property
+    def name(self) -> str:
+        body = self.call.body
+        return self.call.name if body is None or len(self.call.types) == 1 else body.root.outputs[self.index].name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self.call.name = name
+
+    @property
+    def uid(self) -> str:  # type: ignore[override]
+        return f"{self.call.uid}_Output_{self.index}"
+
+
+class Call:
+    """An operation applied to operands."""
+
+    def __init__(
+        self,
+        operation: Operation,
+        operands: Sequence[Variable],
+        attributes: dict[str, Any],
+        name: str,
+        body: Body | None = None,
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"{operation.name}: a name must be a string, not {name!r}")
+        self.operation, self.operands, self.attributes, self.body = operation, list(operands), attributes, body
+        self.name, self.uid = name, new_uid(operation.name)
+        self.types = [VariableType()] * (0 if operation is COMBINE else len(body.root.outputs) if body else 1)
+        # Held weakly, so that a graph without a recurrence is freed, weights and all, as soon as it is dropped.
+        self._outputs: list[ref[Output] | None] = [None] * len(self.types)
+
+    @property
+    def outputs(self) -> tuple[Variable, ...]:
+        if self.operation is COMBINE:
+            return tuple(self.operands)
+        outputs = [(held and held()) or Output(self, index) for index, held in enumerate(self._outputs)]
+        self._outputs = [ref(output) for output in outputs]
+        return tuple(outputs)

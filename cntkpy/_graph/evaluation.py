@@ -1,0 +1,139 @@
+"""What `eval`, `grad`, `forward` and `backward` do, with the plans that they keep."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cntkpy import _ir as ir
+from cntkpy._core.executor import Plan
+from cntkpy._graph.lowering import Lowering
+from cntkpy._graph.runner import Runner, present
+from cntkpy._graph.variables import Variable
+from cntkpy._runtime.executable import Bindings, Executable, input_node, output_node
+from cntkpy._runtime.values import samples_for
+
+Variables = tuple[Variable, ...]
+
+
+class _Backward:
+    """The gradient half of a program, cut off from the forward half, whose values it gets as feeds."""
+
+    def __init__(self, lowering: Lowering, roots: Variables) -> None:
+        self.types = {root: lowering[root].type._replace(sparse=False) for root in roots}
+        self.wanted = [variable for variable in lowering.nodes if variable.needs_gradient]
+        self.executables: dict[Variables, Executable] = {}
+        forward = set(ir.ordered(lowering[root] for root in roots))
+        seeds = {root: input_node(("seed", root), type) for root, type in self.types.items()}
+        gradients = lowering.gradients(seeds, self.wanted)
+        # Views and sparse rows cost nothing to make again. Parameters are read as they are by then.
+        kept = {x for x in forward if x.op.kind in (ir.Kind.ELEMENTWISE, ir.Kind.KERNEL) and not x.type.sparse}
+        cut = ir.rewrite(gradients, lambda node, old: ir.feed(old, old.type) if old in kept else node)
+        self.gradients = dict(zip(self.wanted, cut, strict=True))
+        self.saved = [x.options["key"] for x in ir.ordered(cut) if isinstance(x.options.get("key"), ir.Node)]
+
+    def executable(self, variables: Variables) -> Executable:
+        if missing := [variable for variable in variables if variable not in self.gradients]:
+            raise ValueError(f"backward: {missing[0]!r} does not need a gradient, or the outputs do not depend on it")
+        if variables not in self.executables:
+            self.executables[variables] = Executable([output_node(self.gradients[x]) for x in variables])
+        return self.executables[variables]
+
+
+class BackPropState(NamedTuple):
+    """What `Function.forward` keeps for `Function.backward`."""
+
+    program: _Backward
+    bindings: Bindings
+
+
+class Evaluation:
+    """The plans of one function."""
+
+    def __init__(self) -> None:
+        self.runners: dict[Hashable, Runner] = {}
+        self.carried: dict[Variable, np.ndarray] = {}
+
+    def _run(self, runner: Runner, arguments: Any) -> tuple[list[np.ndarray], list[ir.Type], Any, Bindings]:
+        runner.carried = self.carried
+        variant, bindings = runner.bind(arguments)
+        results = runner.run(variant, bindings)
+        if variant.histories:
+            self.carried = {**self.carried, **runner.carried}
+        return results, variant.types, variant.detail, bindings
+
+    def forward(
+        self, arguments: Any, outputs: Variables, kept: Variables, as_numpy: bool
+    ) -> tuple[BackPropState | None, dict[Variable, Any]]:
+        def build(lowering: Lowering) -> tuple[list[ir.Node], _Backward | None]:
+            backward = _Backward(lowering, kept) if kept else None
+            return [output_node(lowering[output]) for output in outputs] + (
+                backward.saved if backward else []
+            ), backward
+
+        key = outputs, kept
+        runner = self.runners.get(key) or self.runners.setdefault(key, Runner([*outputs, *kept], build))
+        results, types, backward, bindings = self._run(runner, arguments)
+        values = {
+            x: present(x, type, array, bindings, as_numpy)
+            for x, type, array in zip(outputs, types, results, strict=False)
+        }
+        if backward is None:
+            return None, values
+        # The caller may reuse its arrays before the backward pass.
+        bindings.arrays = {key: array.copy() for key, array in bindings.arrays.items()}
+        bindings.arrays.update(zip(backward.saved, results[len(outputs) :], strict=True))
+        return BackPropState(backward, bindings), values
+
+    def direct_plan(self, output: Variable) -> tuple[Plan, list[Any]] | None:
+        """The plan that evaluated `output` and its feeds, if those are just the inputs and its result needs no change."""
+        runner = self.runners[(output,), ()]
+        variant = runner.variants.get(())
+        if variant is None or output.is_sparse or any(rows != ir.BATCH for rows in runner.inputs.values()):
+            return None
+        executable = variant.executable
+        return (executable.plan, executable.feeds) if set(executable.feeds) == set(runner.inputs) else None
+
+    def grad(
+        self, arguments: Any, root: Variable, wanted: Variables, outputs: Variables, as_numpy: bool
+    ) -> tuple[dict[Variable, Any], dict[Variable, Any]]:
+        def build(lowering: Lowering) -> tuple[list[ir.Node], None]:
+            gradients = lowering.gradients({root: ir.filled(1, lowering[root].type)}, wanted)
+            return [output_node(node) for node in gradients + [lowering[output] for output in outputs]], None
+
+        key = root, wanted, outputs
+        runner = self.runners.get(key) or self.runners.setdefault(key, Runner([root, *outputs], build))
+        results, types, _, bindings = self._run(runner, arguments)
+        values = [present(*item, bindings, as_numpy) for item in zip(wanted + outputs, types, results, strict=True)]
+        return dict(zip(wanted, values, strict=False)), dict(zip(outputs, values[len(wanted) :], strict=True))
+
+
+class _Seed(NamedTuple):
+    """An output, as the receiver of its gradient."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    dynamic_axes: tuple[Any, ...]
+    is_sparse: bool = False
+
+
+def backward(
+    state: BackPropState, root_gradients: Mapping[Variable, Any], variables: Sequence[Variable], as_numpy: bool
+) -> dict[Variable, Any]:
+    if not isinstance(state, BackPropState):
+        raise ValueError("backward needs the state that `forward` returns when it is given `keep_for_backward`")
+    program, bindings = state
+    if unknown := [root for root in root_gradients if root not in program.types]:
+        raise ValueError(f"backward: {unknown[0]!r} was not among `keep_for_backward`")
+    for root, type in program.types.items():
+        if root in root_gradients:
+            seed = samples_for(_Seed(type.shape, type.dtype, root.dynamic_axes), root_gradients[root])
+            bindings.add(("seed", root), type.rows, seed)
+        else:
+            rows = () if type.rows is None else (bindings.count(type.rows),)
+            bindings.arrays["seed", root] = np.zeros(rows + type.shape, type.dtype)
+    results = program.executable(tuple(variables)).run(bindings)
+    return {
+        variable: present(variable, program.gradients[variable].type, array, bindings, as_numpy)
+        for variable, array in zip(variables, results, strict=True)
+    }

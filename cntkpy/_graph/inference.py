@@ -1,0 +1,151 @@
+"""The types of calls' results, found by lowering each call on stand-ins for its operands."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cntkpy import _ir as ir
+from cntkpy._graph.axis import UNKNOWN_AXES, UNKNOWN_ROWS, axes_of, rows_of
+from cntkpy._graph.calls import Call, Shape
+from cntkpy._graph.variables import (
+    MAX_RANK,
+    UNKNOWN_SHAPE,
+    FreeDimension,
+    InferredDimension,
+    StoredVariable,
+    Variable,
+    VariableType,
+)
+from cntkpy._graph.walk import Flow
+
+# An open size is tried at two values, each with many divisors. A size of the result that differs is open too.
+_TRIAL_SIZES = (5040, 10080)
+_MOST_ROUNDS = 64
+
+
+def completed_shapes(call: Call, shapes: Sequence[Shape], variables: Sequence[Variable]) -> Sequence[Shape]:
+    """Fill in the sizes that the operation determines. Those of parameters and constants are fixed for good."""
+    if call.operation.complete_shapes is None or all(size > 0 for shape in shapes for size in shape):
+        return shapes
+    shapes = call.operation.complete_shapes(*shapes, **call.attributes)
+    for variable, shape in zip(variables, shapes, strict=True):
+        if isinstance(variable, StoredVariable) and InferredDimension in variable.shape and FreeDimension not in shape:
+            variable._type = variable._type._replace(shape=shape)
+    return shapes
+
+
+def lower_call(call: Call, operands: Sequence[ir.Node], dtype: Any) -> ir.Node:
+    if not call.operation.mixes_types:
+        operands = [ir.cast(node, dtype) for node in operands]
+    return call.operation.lower(*operands, **call.attributes)
+
+
+def operand_dtype(call: Call, types: Sequence[VariableType]) -> Any:
+    """The type in which a call computes; None if unknown. What is made of constants alone adapts to the rest."""
+    firm = {type.dtype for type in types if type.dynamic_axes or type.needs_gradient}
+    if len(firm - {None}) > 1 and not call.operation.mixes_types:
+        raise ValueError("the operands mix float32 and float64")
+    if firm:
+        return next(iter(firm - {None}), None)
+    return np.float64 if any(type.dtype is np.float64 for type in types) else np.float32
+
+
+def explain(call: Call, error: Exception) -> Exception:
+    """The error, with the operation and its operands named."""
+    label = call.operation.name + (f" {call.name!r}" if call.name else "")
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"{label} of {', '.join(map(repr, call.operands))}: {error}")
+
+
+def result_type(
+    call: Call, types: Sequence[VariableType], variables: Sequence[Variable], guess: bool = False
+) -> VariableType:
+    """The result's type, given the operands' types and the variables that they are outside of any block."""
+    try:
+        return _result_type(call, types, variables, guess)
+    except (TypeError, ValueError) as error:
+        raise explain(call, error) from None
+
+
+def _result_type(call: Call, types: Sequence[VariableType], variables: Sequence[Variable], guess: bool) -> VariableType:
+    operation, dtype = call.operation, operand_dtype(call, types)
+    needs_gradient = any(type.needs_gradient for type in types)
+    sequence_axes = next((type.dynamic_axes for type in types if len(type.dynamic_axes) > 1), UNKNOWN_AXES)
+    if any(type.shape == UNKNOWN_SHAPE for type in types):
+        shape = operation.guess_shape(*types, **call.attributes) if guess and operation.guess_shape else None
+        axes = sequence_axes if guess else UNKNOWN_AXES
+        return VariableType(UNKNOWN_SHAPE if shape is None else shape, dtype, axes, False, needs_gradient)
+
+    shapes = completed_shapes(call, [type.shape for type in types], variables)
+    open_sizes = {size for shape in shapes for size in shape if size < 0}
+    results = []
+    for trial in _TRIAL_SIZES[: 1 + bool(open_sizes)]:
+        operands = []
+        for type, shape in zip(types, shapes, strict=True):
+            rows = rows_of(type.dynamic_axes)
+            stand_in = ir.Type(
+                np.dtype(type.dtype or dtype or np.float32),
+                tuple(trial if size < 0 else size for size in shape),
+                rows_of(sequence_axes) if rows == UNKNOWN_ROWS else rows,
+                type.is_sparse,
+            )
+            operands.append(ir.feed(len(operands), stand_in))
+        results.append(lower_call(call, operands, dtype or np.float32).type)
+    first, open_size = results[0], min(open_sizes, default=0)
+    shape = tuple(
+        size if size == other else open_size for size, other in zip(first.shape, results[-1].shape, strict=True)
+    )
+    if len(shape) > MAX_RANK:
+        raise ValueError(f"the result has {len(shape)} axes; the limit is {MAX_RANK}")
+    dtype = first.dtype.type if dtype or operation.mixes_types else None
+    return VariableType(shape, dtype, axes_of(first.rows), first.sparse, needs_gradient)
+
+
+def infer_types(
+    flow: Flow, within: set[Call] | None = None, given: dict[Variable, VariableType] | None = None
+) -> dict[Variable, VariableType]:
+    """The type of every variable of the flow. `given` overrides those of leaves.
+
+    Round a recurrence, shapes are first guessed from the operands that come from outside it, then refined until
+    they stop changing.
+    """
+    origins: dict[Variable, Variable] = {}
+    types, computed = {}, []
+    for variable in flow.order:
+        origins[variable] = origins[flow.aliases[variable]] if variable in flow.aliases else variable
+        if variable in flow.aliases or (variable.call and (within is None or variable.call in within)):
+            types[variable] = VariableType()
+            computed.append(variable)
+        else:
+            types[variable] = (given or {}).get(variable, variable._type)
+    guess = bool(flow.cuts) and sum(type.shape == UNKNOWN_SHAPE for type in types.values()) == len(computed)
+
+    def current(variable: Variable) -> VariableType:
+        # A parameter's shape may just have been inferred.
+        return origins[variable]._type if isinstance(origins[variable], StoredVariable) else types[variable]
+
+    seen: dict[Variable, object] = {}
+    for _ in range(_MOST_ROUNDS):
+        changed = False
+        for variable in computed:
+            if variable in flow.aliases:
+                type = current(flow.aliases[variable])
+            else:
+                assert variable.call is not None
+                operands = variable.call.operands
+                operand_types = [current(operand) for operand in operands]
+                if seen.get(variable) == operand_types:
+                    continue
+                seen[variable] = operand_types
+                type = result_type(variable.call, operand_types, [origins[x] for x in operands], guess)
+            changed |= type != types[variable]
+            types[variable] = type
+        if not (changed and flow.cuts):
+            return {variable: current(variable) for variable in computed}
+    raise ValueError("the shapes in a recurrence keep growing from step to step")
+
+
+def settle_types(flow: Flow, within: set[Call] | None = None) -> None:
+    for variable, type in infer_types(flow, within).items():
+        variable._type = type

@@ -1,0 +1,121 @@
+"""Binds users' data to a graph's inputs and runs a plan, compiling it on first use."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cntkpy import _ir as ir
+from cntkpy._graph.axis import rows_of
+from cntkpy._graph.lowering import History, Lowering
+from cntkpy._graph.variables import Variable
+from cntkpy._graph.walk import flow_of
+from cntkpy._runtime.executable import Bindings, Executable
+from cntkpy._runtime.samples import Samples, SparseRows
+from cntkpy._runtime.values import Value, samples_for
+
+# Inputs with free sizes need a plan for each shape. This many are kept.
+MOST_PLANS = 64
+
+
+class Variant(NamedTuple):
+    """The plan for some input shapes, and for carrying on or not."""
+
+    executable: Executable
+    types: list[ir.Type]  # of the results, histories aside
+    histories: list[History]
+    detail: Any  # whatever the builder wants back
+
+
+class Runner:
+    """Runs what `build` makes of the lowered graph of some variables: IR roots, and a detail of its own choosing."""
+
+    def __init__(self, variables: Sequence[Variable], build: Callable[[Lowering], tuple[list[ir.Node], Any]]) -> None:
+        self.flow, self.build = flow_of(variables, whole_blocks=False), build
+        leaves = [x for x in self.flow.order if x.call is None and x not in self.flow.aliases]
+        if unbound := [leaf for leaf in leaves if leaf.is_placeholder]:
+            raise ValueError(f"the function cannot run until its placeholders are replaced: {unbound}")
+        self.inputs = {leaf: rows_of(leaf.dynamic_axes) for leaf in leaves if leaf.is_input}
+        self.open_inputs = [x for x in self.inputs if min(x.shape, default=1) < 0]
+        self.variants: dict[tuple[Any, ...], Variant] = {}
+        self.carried: dict[Variable, np.ndarray] = {}
+
+    def _by_variable(self, arguments: Any) -> Mapping[Any, Any]:
+        if not isinstance(arguments, Mapping):
+            if arguments is not None and len(self.inputs) != 1:
+                raise ValueError(f"data must be a dictionary unless there is one input; there are {list(self.inputs)}")
+            arguments = {} if arguments is None else dict.fromkeys(self.inputs, arguments)
+        found = {}
+        for key, data in arguments.items():
+            if isinstance(key, str):
+                named = [variable for variable in self.inputs if key in (variable.name, variable.uid)]
+                if len(named) > 1:
+                    raise ValueError(f"{len(named)} inputs are named {key!r}")
+                key = named[0] if named else key
+            found[key if isinstance(key, Variable | str) else getattr(key, "output", key)] = data
+        if missing := [variable for variable in self.inputs if variable not in found]:
+            raise ValueError(f"no data for {missing}; data was given for {list(found)}")
+        return found
+
+    def bind(self, arguments: Any) -> tuple[Variant, Bindings]:
+        """`arguments` maps inputs or their names to data. All or each may be paired with sequence start flags."""
+        all_starts = None
+        if type(arguments) is tuple and len(arguments) == 2:
+            arguments, all_starts = arguments
+        if type(arguments) is not dict or not self.inputs.keys() <= arguments.keys():
+            arguments = self._by_variable(arguments)
+        bindings, shapes = Bindings(), {}
+        for variable, rows in self.inputs.items():
+            data, starts = arguments[variable], all_starts
+            if type(data) is tuple and len(data) == 2 and ir.is_sequence(rows):
+                data, starts = data
+            samples = samples_for(variable, data, starts)
+            bindings.add(variable, rows, samples)
+            if variable in self.open_inputs:
+                shapes[variable] = samples.shape
+        key = (*shapes.values(), *bindings.continues)
+        variant = self.variants.get(key) or self._compile(key, Lowering(self.flow, shapes, bindings.continues))
+        if bindings.continues:
+            self._bind_histories(variant, bindings)
+        return variant, bindings
+
+    def _compile(self, key: tuple[Any, ...], lowering: Lowering) -> Variant:
+        roots, detail = self.build(lowering)
+        executable = Executable([*roots, *(history.node for history in lowering.histories)])
+        variant = Variant(
+            executable, [root.type for root in roots if not root.op.is_effect], lowering.histories, detail
+        )
+        self.variants = dict([*self.variants.items(), (key, variant)][-MOST_PLANS:])
+        return variant
+
+    def _bind_histories(self, variant: Variant, bindings: Bindings) -> None:
+        for delay, rows, node in variant.histories:
+            continues, previous = bindings.continues.get(rows), self.carried.get(delay)
+            if continues is None:
+                continue
+            if previous is None or continues.max() >= len(previous) or previous.shape[1:] != node.shape:
+                raise ValueError("a sequence is marked as continuing, but the previous minibatch had none in its place")
+            bindings.arrays["history", delay] = previous[np.maximum(continues, 0)]
+            bindings.arrays["continues", rows] = (continues >= 0).astype(np.float32)
+
+    def run(self, variant: Variant, bindings: Bindings) -> list[np.ndarray]:
+        results = variant.executable.run(bindings)
+        if variant.histories:
+            count = len(variant.types)
+            self.carried = {
+                history.delay: array for history, array in zip(variant.histories, results[count:], strict=True)
+            }
+            del results[count:]
+        return results
+
+
+def present(variable: Variable, type: ir.Type, array: np.ndarray, bindings: Bindings, as_numpy: bool = True) -> Any:
+    """A result as users get it: an array, a list of arrays for sequences, CSR matrices if sparse, or a Value."""
+    if as_numpy and not variable.is_sparse and not ir.is_sequence(type.rows):
+        return array
+    samples = bindings.samples(type, array)
+    if variable.is_sparse:
+        rows = SparseRows.from_matrix(array.reshape(-1, type.shape[-1]))
+        samples = Samples(rows, samples.shape, samples.lengths, samples.continues)
+    value = Value.from_samples(samples)
+    return value if not as_numpy else value.asarray() if samples.lengths is None else value.as_sequences()

@@ -1,0 +1,36 @@
+"""Dense matrix products."""
+
+from cntkpy._ir.nodes import Kind, Node, Primitive, Type, common_dtype, common_rows, require
+from cntkpy._ir.sparse import dense
+from cntkpy._ir.views import transpose
+
+
+def _product_type(a: Node, b: Node, *addend: Node, summed: bool = False, packed_width: int = 0) -> Type:
+    require(a.shape[1] == b.shape[0], f"the inner sizes of {a.shape} and {b.shape} differ")
+    rows = None if summed else common_rows(a, b, *addend)
+    return Type(common_dtype(a, b, *addend), (a.shape[0], packed_width or b.shape[1]), rows)
+
+
+def _product_gradient(dy: Node, node: Node, a: Node, b: Node) -> list[Node]:
+    return [product(dy, transpose(b), summed=a.rows is None), product(transpose(a), dy, summed=b.rows is None)]
+
+
+# Only the compiler, after differentiation, gives a product an addend or a packed right operand.
+PRODUCT = Primitive(
+    "product",
+    Kind.KERNEL,
+    _product_type,
+    _product_gradient,
+    kernel_options=lambda node: ("packed_width" in node.options, node.options["summed"]),
+    strided=(0, 1),
+)
+PACK = Primitive("pack", Kind.KERNEL, lambda b: Type(b.dtype, (b.shape[0], -(-b.shape[1] // 16) * 16)), strided=(0,))
+
+
+def product(a: Node, b: Node, summed: bool = False) -> Node:
+    """The product of two matrices in each row; with `summed`, where both have rows, its sum over them."""
+    a, b = dense(a), dense(b)
+    if a.rows is None and b.rows is not None and b.shape[1] == 1:
+        # With the rows on the left, they all make one product.
+        return transpose(product(transpose(b), transpose(a)))
+    return PRODUCT(a, b, summed=summed and common_rows(a, b) is not None)

@@ -1,0 +1,118 @@
+"""A compiled program, and what one run of it is bound to."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cntkpy import _ir as ir
+from cntkpy._compiler import compile_program
+from cntkpy._core.packing import Packing
+from cntkpy._runtime.samples import Samples, SparseRows
+
+
+class SparsePart(NamedTuple):
+    """The key of one CSR array of a sparse input, and of its length."""
+
+    key: Hashable
+    part: str
+
+
+def input_node(key: Any, type: ir.Type) -> ir.Node:
+    """The node for the samples that `Bindings.add` is given under `key`, packed if they are sequences."""
+    if type.sparse:
+        parts = [
+            ir.feed(SparsePart(key, part), ir.Type(np.dtype(dtype), (), ir.Rows(part, key)))
+            for part, dtype in (("indptr", np.int64), ("indices", np.int32), ("data", type.dtype))
+        ]
+        complaint = f"data for {key!r}: the sparse index {{}} is not within the {type.shape[-1]} columns"
+        node = ir.sparse_rows(parts[0], parts[1], parts[2], type, complaint)
+    else:
+        node = ir.feed(key, type)
+    return ir.gather(node, ir.sequence_index(type.rows, "pack")) if ir.is_sequence(type.rows) else node
+
+
+def output_node(node: ir.Node) -> ir.Node:
+    """The node as a caller receives it: dense, and sequence after sequence."""
+    return ir.dense(ir.gather(node, ir.sequence_index(node.rows, "unpack")) if ir.is_sequence(node.rows) else node)
+
+
+class Bindings:
+    """The arrays, row counts and packings of one run."""
+
+    __slots__ = ("arrays", "continues", "counts", "entries", "packings")
+
+    def __init__(self) -> None:
+        self.arrays: dict[Hashable, np.ndarray] = {}
+        self.counts: dict[ir.Rows | None, int] = {None: 1}
+        self.packings: dict[ir.Rows, Packing] = {}
+        self.continues: dict[ir.Rows | None, np.ndarray] = {}
+        self.entries = 0
+
+    def add(self, key: Any, rows: ir.Rows | None, samples: Samples) -> None:
+        """Bind samples that `to_samples` has fitted to the variable `key`."""
+        data = samples.rows
+        if isinstance(data, SparseRows):
+            for part, array in zip(SparseRows._fields[:3], data[:3], strict=True):
+                self.arrays[key, part] = array
+                self.counts[ir.Rows(part, key)] = len(array)
+            self.entries += len(data.indices)
+        else:
+            self.arrays[key] = data[0, ...] if rows is None else data
+        if rows is None:
+            return
+        batch_size = samples.batch_size
+        if self.counts.setdefault(ir.BATCH, batch_size) != batch_size:
+            raise ValueError(f"data for {key!r} has a batch of {batch_size}, other inputs {self.counts[ir.BATCH]}")
+        if samples.lengths is not None:
+            self.add_sequences(key, rows, samples.lengths)
+            if samples.continues is not None and samples.continues.max() >= 0:
+                self.continues[rows] = samples.continues
+
+    def add_sequences(self, key: Any, rows: ir.Rows, lengths: np.ndarray) -> None:
+        packing = self.packings.get(rows)
+        if packing is None:
+            packing = self.packings[rows] = Packing(lengths)
+            self.counts[rows], self.counts[ir.Rows("steps", rows)] = packing.count, packing.longest + 1
+        elif packing.lengths.tobytes() != lengths.tobytes():
+            raise ValueError(
+                f"data for {key!r} has sequences of lengths {lengths}, but another input on the same axis has "
+                f"{packing.lengths}; inputs whose lengths differ need sequence axes of their own"
+            )
+
+    def count(self, rows: ir.Rows | None) -> int:
+        if rows is not None and rows.kind == "distinct":
+            assert isinstance(rows.key, int)
+            return min(rows.key, self.entries)
+        return self.counts[rows]
+
+    def array(self, key: Hashable) -> np.ndarray:
+        if key not in self.arrays:
+            assert isinstance(key, ir.Index)
+            self.arrays[key] = getattr(self.packings[key.sequences], key.method)(*key.arguments)
+        return self.arrays[key]
+
+    def samples(self, type: ir.Type, array: np.ndarray) -> Samples:
+        """A result of the run, of a node of the given type."""
+        lengths = self.packings[type.rows].lengths if type.rows in self.packings else None
+        return Samples(
+            array[np.newaxis] if type.rows is None else array, type.shape, lengths, self.continues.get(type.rows)
+        )
+
+
+class Executable:
+    """Runs a program's effects and returns its other roots."""
+
+    def __init__(self, roots: Sequence[ir.Node]) -> None:
+        self.plan, self.feeds, self.rows = compile_program(roots)
+
+    def run(self, bindings: Bindings, results: list[np.ndarray] | None = None) -> list[np.ndarray]:
+        arrays, counts = bindings.arrays, bindings.counts
+        found = self.plan.run(
+            [arrays[key] if key in arrays else bindings.array(key) for key in self.feeds],
+            [counts.get(rows) or bindings.count(rows) for rows in self.rows],
+            results,
+        )
+        if found is None:
+            raise ValueError("the arrays of a minibatch do not agree with its shapes and sequence lengths")
+        return found

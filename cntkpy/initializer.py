@@ -1,0 +1,71 @@
+"""Random initial values for parameters. With equal seeds they are CNTK's, value for value.
+
+Without a seed, each parameter takes the next of 0, 1, 2, ... as it is made. Unless `output_rank` says otherwise, the
+last axis counts as the outputs and the others as the inputs.
+
+>>> C.parameter(2, init=C.uniform(1, seed=1)).value.round(3)
+array([-0.732, -0.727], dtype=float32)
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from cntkpy._graph.initial_values import UNSET_RANK, Initializer
+
+__all__ = [
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "initializer_with_rank",
+    "normal",
+    "truncated_normal",
+    "uniform",
+    "xavier",
+]
+
+
+def uniform(scale: float, seed: int | None = None) -> Initializer:
+    """Uniform from -scale to scale."""
+    return Initializer("uniform", scale, seed=seed)
+
+
+def normal(
+    scale: float, output_rank: int = UNSET_RANK, filter_rank: int = UNSET_RANK, seed: int | None = None
+) -> Initializer:
+    """Normal, with deviation `scale`."""
+    return Initializer("normal", scale, output_rank, filter_rank, seed)
+
+
+def truncated_normal(stdev: float, seed: int | None = None) -> Initializer:
+    """Normal, drawn again beyond two deviations."""
+    return Initializer("truncated_normal", stdev, seed=seed)
+
+
+def _scaled_by_fans(kind: str, doc: str) -> Callable[..., Initializer]:
+    def initializer(
+        scale: float = 1, output_rank: int = UNSET_RANK, filter_rank: int = UNSET_RANK, seed: int | None = None
+    ) -> Initializer:
+        return Initializer(kind, scale, output_rank, filter_rank, seed)
+
+    initializer.__name__ = initializer.__qualname__ = kind
+    initializer.__doc__ = doc
+    return initializer
+
+
+xavier = _scaled_by_fans("xavier", "Uniform within scale * sqrt(3 / inputs).")
+glorot_uniform = _scaled_by_fans("glorot_uniform", "Uniform within scale * sqrt(6 / (inputs + outputs)).")
+glorot_normal = _scaled_by_fans("glorot_normal", "Normal, with deviation scale * sqrt(2 / (inputs + outputs)).")
+he_uniform = _scaled_by_fans("he_uniform", "Uniform within scale * sqrt(6 / inputs).")
+he_normal = _scaled_by_fans("he_normal", "Normal, with deviation scale * sqrt(2 / inputs).")
+
+
+def initializer_with_rank(
+    initializer: Initializer, output_rank: int | None = None, filter_rank: int | None = None
+) -> Initializer:
+    """The initializer with those of its ranks set that were not."""
+    if output_rank is not None and initializer.output_rank == UNSET_RANK:
+        initializer = replace(initializer, output_rank=output_rank)
+    if filter_rank is not None and initializer.filter_rank == UNSET_RANK:
+        initializer = replace(initializer, filter_rank=filter_rank)
+    return initializer

@@ -1,0 +1,4 @@
+"""Reporting on training."""
+
+from cntkpy.logging.progress_print import ProgressPrinter, log_number_of_parameters
+from cntkpy.logging.progress_writer import ProgressWriter

@@ -1,0 +1,9 @@
+"""CNTK's operations. Each takes variables, functions, arrays or numbers, and returns a `Function`."""
+
+from cntkpy._graph.function import as_block, combine
+from cntkpy.ops import functions, sequence, shapes
+from cntkpy.ops.elementwise import *
+from cntkpy.ops.leaves import *
+from cntkpy.ops.products import *
+from cntkpy.ops.reductions import *
+from cntkpy.ops.shapes import *

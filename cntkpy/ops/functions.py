@@ -1,0 +1,6 @@
+"""The classes behind operations, under CNTK's module name."""
+
+from cntkpy._graph.cloning import CloneMethod
+from cntkpy._graph.function import BlockFunction, Function
+
+__all__ = ["BlockFunction", "CloneMethod", "Function"]

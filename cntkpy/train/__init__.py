@@ -1,0 +1,4 @@
+"""Training."""
+
+from cntkpy.train import trainer
+from cntkpy.train.trainer import Trainer
