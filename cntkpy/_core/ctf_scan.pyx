@@ -18,6 +18,9 @@ import numpy as np
 
 cnp.import_array()
 
+cdef extern from *:
+    int __builtin_ctzll(uint64_t) noexcept nogil
+
 ctypedef const unsigned char* Text
 
 ctypedef fused real:
@@ -52,7 +55,10 @@ cpdef enum Ids:
 
 cdef enum:
     BLOCK = 1 << 18  # read at a time: it stays in the cache while it is scanned
-    SLACK = 16  # bytes past the text that may be read
+    SLACK = 80  # bytes past the text that may be read
+
+cdef extern from *:
+    const uint64_t ONES "0x0101010101010101ULL"
 
 cdef double FLOAT_LIMIT = 3.4028235677973366e38  # the least double that rounds to an infinite float
 cdef double[309] POWERS = [float(10**exponent) for exponent in range(309)]
@@ -175,6 +181,52 @@ cdef inline Text read_number(Text first, real* target) noexcept nogil:
         return first
     target[0] = <real>value
     return at
+
+
+cdef inline uint64_t eight_bytes(Text at) noexcept nogil:
+    cdef uint64_t word
+    memcpy(&word, at, 8)
+    return word
+
+
+cdef inline uint64_t bytes_from(uint64_t word, unsigned char least) noexcept nogil:
+    """A bit for each byte of a little-endian word that is `least` (1 to 128) or more."""
+    word |= (word & ONES * 127) + ONES * <uint64_t>(128 - least)
+    return (word & ONES * 128) * 0x0002040810204081ULL >> 56
+
+
+cdef inline Text read_integers(Text at, real* values, int64_t dim, int64_t* count) noexcept nogil:
+    """Reads on while it meets up to eight digits and then one space, as in pixels and one-hot labels.
+
+    Their uneven lengths defeat branch prediction, so the spaces in 64 bytes are found first, as a mask.
+    """
+    cdef uint64_t spaces, others, word
+    cdef int64_t filled = 0, i, first, length
+    while True:
+        spaces = others = 0
+        for i in range(0, 64, 8):
+            word = eight_bytes(at + i)
+            spaces |= (bytes_from(word ^ ONES * c' ', 1) ^ 255) << i
+            others |= bytes_from(word ^ ONES * c'0', 10) << i
+        others &= ~spaces
+        spaces &= (others - 1) & ~others
+        first = 0
+        while spaces:
+            length = __builtin_ctzll(spaces) - first
+            if <uint64_t>(length - 1) >= 8 or filled == dim:
+                break
+            # Neighbouring digits merge into numbers of two, four and eight digits.
+            word = eight_bytes(at + first) << (64 - 8 * length) & ONES * 15
+            word = (word * 2561 >> 8) & 0x00FF00FF00FF00FFULL
+            word = (word * 6553601 >> 16) & 0x0000FFFF0000FFFFULL
+            values[filled] = <real><int32_t>(word * 42949672960001ULL >> 32)
+            filled += 1
+            first += length + 1
+            spaces &= spaces - 1
+        at += first
+        if others or spaces or first == 0:
+            count[0] = filled
+            return at
 
 
 cdef object array_of(const void* items, cnp.npy_intp count, int type_number):
@@ -339,7 +391,7 @@ cdef class Scanner:
 cdef class Indexer(Scanner):
     """Finds the chunks and the size of each sequence. Sequences of size 0 are left out."""
 
-    cdef int64_t chunk_bytes, filled, count
+    cdef int64_t chunk_bytes, chunk_offset, filled, count
     cdef bint with_keys
     cdef vector[uint32_t] sizes  # empty while every size is 1
     cdef vector[uint64_t] numbers
@@ -358,8 +410,8 @@ cdef class Indexer(Scanner):
             self.chunks.push_back(self.count)
             self.chunks.push_back(self.first_offset)
             self.chunks.push_back(self.first_line)
-            self.filled = 0
-        self.filled += length
+            self.chunk_offset = self.first_offset
+        self.filled = self.line_offset - self.chunk_offset
         if self.size != 1 or not self.sizes.empty():
             self.sizes.resize(self.count, 1)
             self.sizes.push_back(self.size)
@@ -542,13 +594,10 @@ cdef inline Text read_dense(Parser parser, int number, Text at, Text end, real* 
     cdef Text after
     parser.reserve(&stream.data, stream.values + min(dim, (end - at) // 2))
     values = <real*>stream.data.items + stream.values
+    if dim >= 8 and at[0] == c' ' and is_digit(at[1]) and at[2] != c'.':
+        at = read_integers(at + 1, values, dim, &count)
     while True:
         at += at[0] == c' '
-        # Images and one-hot labels are mostly zeros.
-        while count + 4 <= dim and memcmp(at, b"0 0 0 0 ", 8) == 0:
-            memset(values + count, 0, 4 * sizeof(real))
-            count += 4
-            at += 8
         if ends_word(at[0]):
             while is_blank(at[0]):
                 at += 1

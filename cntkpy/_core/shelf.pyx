@@ -15,7 +15,7 @@ cdef extern from *:
     void __builtin_prefetch(const void*) noexcept nogil
 
 cdef enum:
-    AHEAD = 8  # how many sequences ahead memory is asked for
+    AHEAD = 16  # how many sequences ahead memory is asked for
 
 
 cdef struct Column:
@@ -97,6 +97,10 @@ cdef object copy_sparse(Stream stream, const Place* places, const int64_t* lengt
     cdef size_t item = stream.item_bytes
     ends[0] = 0
     for i in range(count):
+        if i + AHEAD < count:
+            source = stream.columns[places[i + AHEAD].chunk].indptr + places[i + AHEAD].first
+            __builtin_prefetch(source)
+            __builtin_prefetch(source + lengths[i + AHEAD])
         column = &stream.columns[places[i].chunk]
         source = column.indptr + places[i].first
         __builtin_prefetch(column.indices + source[0])
@@ -200,6 +204,8 @@ cdef class Shelf:
             length_of = <int64_t*>cnp.PyArray_DATA(lengths)
             total = 0
             for i in range(count):
+                if i + AHEAD < count and stream.columns[places[i + AHEAD].chunk].starts != NULL:
+                    __builtin_prefetch(stream.columns[places[i + AHEAD].chunk].starts + places[i + AHEAD].member)
                 starts = stream.columns[places[i].chunk].starts
                 first, length = places[i].member, 1
                 if starts != NULL:

@@ -1,12 +1,18 @@
 """CNTK's shuffles. Each draw depends on the swaps before it, so they cannot be written on whole arrays."""
 
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from cntkpy._core.search cimport last_at_most
 from cntkpy._core.twister cimport Twister
 
 import numpy as np
+
+cdef extern from *:
+    void __builtin_prefetch(const void*) noexcept nogil
+
+cdef enum:
+    AHEAD = 32
 
 
 cdef struct Slot:
@@ -37,6 +43,8 @@ cdef class WindowShuffle:
 
     cdef const int64_t[::1] slots, firsts, lows, highs
     cdef Twister twister
+    cdef uint64_t[AHEAD] draws  # a ring of the next draws, which starts at `turn`
+    cdef size_t turn
     cdef vector[Slot] held
     cdef int64_t base  # the slot that held[0] is
     cdef int64_t laid, shuffled  # chunks
@@ -45,6 +53,8 @@ cdef class WindowShuffle:
     def __init__(self, slots, firsts, lows, highs, seed):
         self.slots, self.firsts, self.lows, self.highs = slots, firsts, lows, highs
         self.twister = Twister(seed)
+        for turn in range(<size_t>AHEAD):
+            self.draws[turn] = self.twister.next()
 
     cdef int shuffle_chunk(self) except -1 nogil:
         cdef int64_t chunk = self.shuffled, low = self.lows[chunk], high = self.highs[chunk]
@@ -63,10 +73,21 @@ cdef class WindowShuffle:
         cdef int64_t first = self.slots[low]
         cdef size_t choices = self.slots[high] - first
         cdef bint unbounded = self.lows[self.lows.shape[0] - 1] == 0 and self.highs[0] == self.highs.shape[0]
+        cdef uint64_t[AHEAD] drawn
+        cdef uint64_t draw
+        cdef size_t turn
+        for turn in range(<size_t>AHEAD):
+            drawn[turn] = self.draws[(self.turn + turn) % AHEAD] % choices
+        turn = 0
         for slot in range(self.slots[chunk], self.slots[chunk + 1]):
             mine = held[slot - self.base]
             while True:
-                other = first + self.twister.next() % choices
+                other = first + drawn[turn % AHEAD]
+                # Draws are made ahead of their use, so that their slots are in the cache by then.
+                self.draws[(self.turn + turn) % AHEAD] = draw = self.twister.next()
+                drawn[turn % AHEAD] = draw % choices
+                __builtin_prefetch(held + first - self.base + drawn[turn % AHEAD])
+                turn += 1
                 theirs = held[other - self.base]
                 if unbounded:
                     break
@@ -76,6 +97,7 @@ cdef class WindowShuffle:
                         break
             held[slot - self.base] = theirs
             held[other - self.base] = mine
+        self.turn += turn
         self.shuffled += 1
         return 0
 

@@ -14,6 +14,14 @@ BLOCK_SEQUENCES = 1 << 15
 CHUNKS_AHEAD = 2
 
 
+def _chunk_sizes(corpus: Corpus) -> np.ndarray:
+    """The samples in each chunk, found without a copy of all the sizes."""
+    sizes, starts = corpus.sizes, corpus.chunk_starts
+    if sizes.strides == (0,):
+        return np.diff(starts) * int(sizes[0])
+    return np.add.reduceat(sizes, starts[:-1], dtype=np.promote_types(sizes.dtype, np.uint32)).astype(np.int64)
+
+
 class _Sweep:
     """One pass: the chunks in their order, a slot for each of their sequences, and the window of each chunk."""
 
@@ -42,9 +50,9 @@ class _Sweep:
 class _Slots(Block):
     """A sweep's slots from `slot` on. Blocks must be made in their order, for each goes on with the sweep's shuffle."""
 
-    def __init__(self, sizes: np.ndarray, sweep: _Sweep, slot: int, position: int) -> None:
+    def __init__(self, sizes: np.ndarray, sweep: _Sweep, slot: int, position: int, most: int) -> None:
         self.sweep, self.slot = sweep, slot
-        stop = min(slot + BLOCK_SEQUENCES, len(sizes))
+        stop = min(slot + most, len(sizes))
         self.homes = None
         if sweep.shuffle is None:
             sequences = np.arange(slot, stop)
@@ -65,13 +73,15 @@ class Timeline(Walk):
 
     def __init__(self, corpus: Corpus, shuffling: Shuffling | None) -> None:
         super().__init__(corpus, shuffling, len(corpus.chunk_starts) - 1)
-        self._chunk_sizes = np.add.reduceat(corpus.sizes, corpus.chunk_starts[:-1], dtype=np.int64)
+        self._chunk_sizes = _chunk_sizes(corpus)
         self.sweep_size = int(self._chunk_sizes.sum())
         self.cursor = self._first_block(0), 0
 
     def _first_block(self, sweep: int) -> Block:
         order = _Sweep(self.corpus, self._chunk_sizes, self.shuffling, sweep)
-        return _Slots(self.corpus.sizes, order, 0, sweep * self.sweep_size)
+        # A long sweep opens with an empty block, so that its chunks load while its first window is shuffled.
+        most = 0 if len(self.corpus.sizes) > BLOCK_SEQUENCES else BLOCK_SEQUENCES
+        return _Slots(self.corpus.sizes, order, 0, sweep * self.sweep_size, most)
 
     def _after(self, block: Block) -> Block:
         if block.following is None:
@@ -79,7 +89,8 @@ class Timeline(Walk):
             if block.ends_sweep:
                 block.following = self._first_block(block.sweep.number + 1)
             else:
-                block.following = _Slots(self.corpus.sizes, block.sweep, block.slot + block.count, block.end)
+                slot = block.slot + block.count
+                block.following = _Slots(self.corpus.sizes, block.sweep, slot, block.end, BLOCK_SEQUENCES)
         return block.following
 
     def go_to(self, place: Mapping[str, Any]) -> None:
@@ -94,7 +105,7 @@ class Timeline(Walk):
 
     def nearby_chunks(self, workers: int, rank: int) -> tuple[np.ndarray, float]:
         block, place = self.cursor
-        if place == block.count:
+        if place == block.count > 0:
             block, place = self._after(block), 0
         assert isinstance(block, _Slots)
         sweep, count = block.sweep, self.chunk_count
