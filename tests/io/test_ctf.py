@@ -96,7 +96,24 @@ def test_errors_name_the_line_in_any_chunk(tmp_path):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_numbers_are_rounded_as_python_rounds_them(tmp_path, dtype):
     random = np.random.default_rng(0)
-    words = "1e-3 1E+3 +1 5. 007 .5 -.5 5.e2 1e-50 -0 1e-999 0e999 3.4028235e38 1e-45 16777217 1e-009".split()
+    words = [
+        "1e-3",
+        "1E+3",
+        "+1",
+        "5.",
+        "007",
+        ".5",
+        "-.5",
+        "5.e2",
+        "1e-50",
+        "-0",
+        "1e-999",
+        "0e999",
+        "3.4028235e38",
+        "1e-45",
+        "16777217",
+        "1e-009",
+    ]
     words += ["0." + "0" * 400 + "1e401", "1" + "0" * 400 + "e-400", "0.1234567890123456789012345"]
     for form in ("%g", "%r", "%.18e", "%.4f", "%.12f", "%d"):
         words += [form % x for x in (random.normal(size=2000) * 10.0 ** random.integers(-12, 12, 2000)).tolist()]
