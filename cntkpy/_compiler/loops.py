@@ -17,7 +17,7 @@ class Loop:
 
 def runs_by_step(node: ir.Node, rows: ir.Rows) -> bool:
     """Whether each of the node's rows can be computed from the same row of its inputs, or from inputs that are done."""
-    return node.rows == rows and len(node.op.whole) < len(node.inputs)
+    return node.rows == rows and any(position not in node.op.whole for position in range(len(node.inputs)))
 
 
 def find_loops(nodes: Sequence[ir.Node]) -> dict[ir.Node, Loop]:

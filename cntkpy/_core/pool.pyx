@@ -80,7 +80,7 @@ cdef inline Mailbox* mailbox(Py_ssize_t index) noexcept nogil:
 
 cdef char* allocate(size_t size) noexcept nogil:
     cdef void* memory = NULL
-    return NULL if posix_memalign(&memory, 4096, size) else <char*>memory
+    return <char*>NULL if posix_memalign(&memory, 4096, size) else <char*>memory
 
 
 cdef void await_offer(Mailbox* box) noexcept nogil:

@@ -114,7 +114,7 @@ SIMD vec exponent_of(vec positive) {
 }
 SIMD vec times_power_of_two(vec x, vec whole) {
 #if defined(__AVX512F__)
-    return TYPED(_mm512_scalef)(x, whole);
+    return TYPED(_mm512_maskz_scalef)(-1, x, whole);
 #else
     vec half = nearest_whole(whole * splat(0.5));
     return x * power_of_two(half) * power_of_two(whole - half);
@@ -125,7 +125,7 @@ SIMD vec times_power_of_two(vec x, vec whole) {
     for (int i = 0; i < LANES; i++) x[i] = expression; \
     return x; }
 #if defined(__AVX512F__)
-SIMD vec root(vec x) { return TYPED(_mm512_sqrt)(x); }
+SIMD vec root(vec x) { return TYPED(_mm512_maskz_sqrt)(-1, x); }
 SIMD vec round_down(vec x) { return TYPED(_mm512_floor)(x); }
 #elif defined(__AVX2__)
 SIMD vec root(vec x) { return TYPED(_mm256_sqrt)(x); }
