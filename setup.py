@@ -14,7 +14,15 @@ GENERATED = Path("build/generated")
 JOBS = os.cpu_count() or 1
 
 # Kernels never read errno or floating-point flags; results stay IEEE.
-FLAGS = ["-std=c++17", "-O3", "-g0", "-Wno-unused-function", "-fno-math-errno", "-ffp-contract=fast", "-fno-strict-aliasing"]
+FLAGS = [
+    "-std=c++17",
+    "-O3",
+    "-g0",
+    "-Wno-unused-function",
+    "-fno-math-errno",
+    "-ffp-contract=fast",
+    "-fno-strict-aliasing",
+]
 LEVELS = {"baseline": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     LEVELS["avx2"] = ["-mavx2", "-mfma"]

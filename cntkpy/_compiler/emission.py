@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from itertools import groupby
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,7 @@ class Emitter:
             elif (key := self._storage_key(node)) is not None:
                 keys[node] = "storage", key
         keys.update({node: ("result", node) for node in schedule.results})
-        listed = [("feed", self.feeds), ("result", schedule.results), ("storage", self.storages)]
+        listed: list[tuple[str, Any]] = [("feed", self.feeds), ("result", schedule.results), ("storage", self.storages)]
         numbers: dict[Hashable, int] = {}
         for kind, members in listed:
             numbers.update({(kind, key): number for number, key in enumerate(members, len(numbers))})

@@ -179,7 +179,9 @@ cdef int check_factors(Matrix a, bint transpose_a, Matrix b, bint transpose_b) e
     return 0
 
 
-cdef int multiply(double alpha, Matrix a, bint transpose_a, Matrix b, bint transpose_b, double beta, Matrix c) except -1:
+cdef int multiply(
+    double alpha, Matrix a, bint transpose_a, Matrix b, bint transpose_b, double beta, Matrix c
+) except -1:
     cdef Py_ssize_t rows = a.columns if transpose_a else a.rows, columns = b.rows if transpose_b else b.columns
     check_factors(a, transpose_a, b, transpose_b)
     if c.rows != rows or c.columns != columns:

@@ -16,12 +16,14 @@ class Operation:
     """An operation of the user's graph, under the name that CNTK gives it.
 
     Attributes:
-        lower: ``lower(*operands, **attributes)`` gives the IR node of the result, or raises ValueError.
+        lower: ``lower(*operands, **attributes)`` gives the IR node of the result (a tuple of them if
+            `output_count` is not 1), or raises ValueError.
         complete_shapes: ``complete_shapes(*shapes, **attributes)`` gives the operands' shapes with those inferred
             and free sizes filled in that the others determine.
         guess_shape: ``guess_shape(*types, **attributes)`` gives the result's likely shape, or None, while some
             operand's is unknown because it comes round a recurrence.
         mixes_types: Constants are not converted to the type of the other operands.
+        takes_context: `lower` gets a `Context` before the operands.
     """
 
     name: str
@@ -29,6 +31,8 @@ class Operation:
     complete_shapes: Callable[..., Sequence[Shape]] | None = None
     guess_shape: Callable[..., Shape | None] | None = None
     mixes_types: bool = False
+    takes_context: bool = False
+    output_count: int = 1
 
     def __post_init__(self) -> None:
         assert self.name not in OPERATIONS
@@ -48,6 +52,17 @@ def _structural(*operands: Any, **attributes: Any) -> Any:
 
 BLOCK = Operation("Block", _structural)
 COMBINE = Operation("Combine", _structural)
+
+
+class Context(NamedTuple):
+    """For operations that keep state, or that differ between training and evaluation.
+
+    Such an operation is also lowered on stand-ins, to find its type; those effects are dropped.
+    """
+
+    call: "Call"
+    is_training: bool
+    effects: list[Any]  # IR effects that each run is to perform; append to it
 
 
 class Body(NamedTuple):
@@ -104,7 +119,10 @@ class Call:
             raise TypeError(f"{operation.name}: a name must be a string, not {name!r}")
         self.operation, self.operands, self.attributes, self.body = operation, list(operands), attributes, body
         self.name, self.uid = name, new_uid(operation.name)
-        self.types = [VariableType()] * (0 if operation is COMBINE else len(body.root.outputs) if body else 1)
+        self.types = [VariableType()] * (
+            0 if operation is COMBINE else len(body.root.outputs) if body else operation.output_count
+        )
+        self.state: dict[str, Any] = {}  # what the operation keeps from run to run; a clone starts without it
         # Held weakly, so that a graph without a recurrence is freed, weights and all, as soon as it is dropped.
         self._outputs: list[ref[Output] | None] = [None] * len(self.types)
 

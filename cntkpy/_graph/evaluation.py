@@ -72,7 +72,9 @@ class Evaluation:
             ), backward
 
         key = outputs, kept
-        runner = self.runners.get(key) or self.runners.setdefault(key, Runner([*outputs, *kept], build))
+        runner = self.runners.get(key) or self.runners.setdefault(
+            key, Runner([*outputs, *kept], build, is_training=bool(kept))
+        )
         results, types, backward, bindings = self._run(runner, arguments)
         values = {
             x: present(x, type, array, bindings, as_numpy)
@@ -86,7 +88,7 @@ class Evaluation:
         return BackPropState(backward, bindings), values
 
     def direct_plan(self, output: Variable) -> tuple[Plan, list[Any]] | None:
-        """The plan that evaluated `output` and its feeds, if those are just the inputs and its result needs no change."""
+        """The plan that evaluated `output`, and its feeds, if arrays can go in and come out as they are."""
         runner = self.runners[(output,), ()]
         variant = runner.variants.get(())
         if variant is None or output.is_sparse or any(rows != ir.BATCH for rows in runner.inputs.values()):
@@ -102,7 +104,9 @@ class Evaluation:
             return [output_node(node) for node in gradients + [lowering[output] for output in outputs]], None
 
         key = root, wanted, outputs
-        runner = self.runners.get(key) or self.runners.setdefault(key, Runner([root, *outputs], build))
+        runner = self.runners.get(key) or self.runners.setdefault(
+            key, Runner([root, *outputs], build, is_training=True)
+        )
         results, types, _, bindings = self._run(runner, arguments)
         values = [present(*item, bindings, as_numpy) for item in zip(wanted + outputs, types, results, strict=True)]
         return dict(zip(wanted, values, strict=False)), dict(zip(outputs, values[len(wanted) :], strict=True))

@@ -10,7 +10,7 @@ from cntkpy._core.devices import DeviceDescriptor, resolve_device
 from cntkpy._graph.calls import BLOCK, COMBINE, Body, Call, Operation
 from cntkpy._graph.cloning import CloneMethod, clone_graph, replace_in_place
 from cntkpy._graph.evaluation import BackPropState, Evaluation, backward
-from cntkpy._graph.inference import result_type, settle_types
+from cntkpy._graph.inference import result_types, settle_types
 from cntkpy._graph.operators import Operators
 from cntkpy._graph.variables import Constant, Parameter, Placeholder, StoredVariable, Variable
 from cntkpy._graph.walk import calls_under, flow_of, leaves_under
@@ -174,7 +174,7 @@ class Function(Operators):
         for root, levels in roots:
             for call in calls_under(root):
                 function = Function.of_call(call, is_composite=False)
-                candidates = [function, *(x for x in function.inputs if not x.is_output)]
+                candidates: list[Any] = [function, *(x for x in function.inputs if not x.is_output)]
                 found.update(dict.fromkeys(x for x in candidates if x.name == name))
                 if call.body and levels:
                     roots.append((call.body.root, levels - 1))
@@ -349,7 +349,7 @@ def as_variable(operand: Any, dtype: Any = None) -> Variable:
 
 def variables_in(items: Any) -> tuple[Variable, ...]:
     """The distinct variables of a variable, a function, a collection of those, or None."""
-    listed = [items] if isinstance(items, Operators) else () if items is None else items
+    listed: Any = [items] if isinstance(items, Operators) else () if items is None else items
     if wrong := [item for item in listed if not isinstance(item, Operators)]:
         raise TypeError(f"expected variables or functions, got {wrong[0]!r}")
     return tuple(dict.fromkeys(x for item in listed for x in (item.outputs if isinstance(item, Function) else [item])))
@@ -369,7 +369,7 @@ def apply(operation: Operation, operands: Sequence[Any], name: str = "", **attri
         dtypes = [np.float64 for operand in operands if getattr(operand, "dtype", None) == np.float64]
     dtype = next(filter(None, dtypes), None)
     call = Call(operation, [as_variable(operand, dtype) for operand in operands], attributes, name)
-    call.types = [result_type(call, [operand._type for operand in call.operands], call.operands)]
+    call.types = result_types(call, [operand._type for operand in call.operands], call.operands)
     return Function.of_call(call)
 
 

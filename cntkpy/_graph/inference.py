@@ -7,7 +7,7 @@ import numpy as np
 
 from cntkpy import _ir as ir
 from cntkpy._graph.axis import UNKNOWN_AXES, UNKNOWN_ROWS, axes_of, rows_of
-from cntkpy._graph.calls import Call, Shape
+from cntkpy._graph.calls import Call, Context, Output, Shape
 from cntkpy._graph.variables import (
     MAX_RANK,
     UNKNOWN_SHAPE,
@@ -35,10 +35,12 @@ def completed_shapes(call: Call, shapes: Sequence[Shape], variables: Sequence[Va
     return shapes
 
 
-def lower_call(call: Call, operands: Sequence[ir.Node], dtype: Any) -> ir.Node:
-    if not call.operation.mixes_types:
+def lower_call(context: Context, operands: Sequence[ir.Node], dtype: Any) -> tuple[ir.Node, ...]:
+    operation = context.call.operation
+    if not operation.mixes_types:
         operands = [ir.cast(node, dtype) for node in operands]
-    return call.operation.lower(*operands, **call.attributes)
+    result = operation.lower(*[context] * operation.takes_context, *operands, **context.call.attributes)
+    return (result,) if isinstance(result, ir.Node) else tuple(result)
 
 
 def operand_dtype(call: Call, types: Sequence[VariableType]) -> Any:
@@ -58,30 +60,34 @@ def explain(call: Call, error: Exception) -> Exception:
     return kind(f"{label} of {', '.join(map(repr, call.operands))}: {error}")
 
 
-def result_type(
+def result_types(
     call: Call, types: Sequence[VariableType], variables: Sequence[Variable], guess: bool = False
-) -> VariableType:
-    """The result's type, given the operands' types and the variables that they are outside of any block."""
+) -> list[VariableType]:
+    """The results' types, given the operands' types and the variables that they are outside of any block."""
     try:
-        return _result_type(call, types, variables, guess)
+        return _result_types(call, types, variables, guess)
     except (TypeError, ValueError) as error:
         raise explain(call, error) from None
 
 
-def _result_type(call: Call, types: Sequence[VariableType], variables: Sequence[Variable], guess: bool) -> VariableType:
+def _result_types(
+    call: Call, types: Sequence[VariableType], variables: Sequence[Variable], guess: bool
+) -> list[VariableType]:
     operation, dtype = call.operation, operand_dtype(call, types)
     needs_gradient = any(type.needs_gradient for type in types)
     sequence_axes = next((type.dynamic_axes for type in types if len(type.dynamic_axes) > 1), UNKNOWN_AXES)
     if any(type.shape == UNKNOWN_SHAPE for type in types):
         shape = operation.guess_shape(*types, **call.attributes) if guess and operation.guess_shape else None
         axes = sequence_axes if guess else UNKNOWN_AXES
-        return VariableType(UNKNOWN_SHAPE if shape is None else shape, dtype, axes, False, needs_gradient)
+        return [VariableType(UNKNOWN_SHAPE if shape is None else shape, dtype, axes, False, needs_gradient)] * len(
+            call.types
+        )
 
     shapes = completed_shapes(call, [type.shape for type in types], variables)
     open_sizes = {size for shape in shapes for size in shape if size < 0}
     results = []
     for trial in _TRIAL_SIZES[: 1 + bool(open_sizes)]:
-        operands = []
+        operands: list[ir.Node] = []
         for type, shape in zip(types, shapes, strict=True):
             rows = rows_of(type.dynamic_axes)
             stand_in = ir.Type(
@@ -91,15 +97,17 @@ def _result_type(call: Call, types: Sequence[VariableType], variables: Sequence[
                 type.is_sparse,
             )
             operands.append(ir.feed(len(operands), stand_in))
-        results.append(lower_call(call, operands, dtype or np.float32).type)
-    first, open_size = results[0], min(open_sizes, default=0)
-    shape = tuple(
-        size if size == other else open_size for size, other in zip(first.shape, results[-1].shape, strict=True)
-    )
-    if len(shape) > MAX_RANK:
-        raise ValueError(f"the result has {len(shape)} axes; the limit is {MAX_RANK}")
-    dtype = first.dtype.type if dtype or operation.mixes_types else None
-    return VariableType(shape, dtype, axes_of(first.rows), first.sparse, needs_gradient)
+        results.append([node.type for node in lower_call(Context(call, False, []), operands, dtype or np.float32)])
+    found, open_size = [], min(open_sizes, default=0)
+    for first, second in zip(results[0], results[-1], strict=True):
+        shape = tuple(
+            size if size == other else open_size for size, other in zip(first.shape, second.shape, strict=True)
+        )
+        if len(shape) > MAX_RANK:
+            raise ValueError(f"the result has {len(shape)} axes; the limit is {MAX_RANK}")
+        own_dtype = first.dtype.type if dtype or operation.mixes_types else None
+        found.append(VariableType(shape, own_dtype, axes_of(first.rows), first.sparse, needs_gradient))
+    return found
 
 
 def infer_types(
@@ -132,13 +140,13 @@ def infer_types(
             if variable in flow.aliases:
                 type = current(flow.aliases[variable])
             else:
-                assert variable.call is not None
+                assert isinstance(variable, Output)
                 operands = variable.call.operands
                 operand_types = [current(operand) for operand in operands]
                 if seen.get(variable) == operand_types:
                     continue
                 seen[variable] = operand_types
-                type = result_type(variable.call, operand_types, [origins[x] for x in operands], guess)
+                type = result_types(variable.call, operand_types, [origins[x] for x in operands], guess)[variable.index]
             changed |= type != types[variable]
             types[variable] = type
         if not (changed and flow.cuts):

@@ -7,7 +7,7 @@ import numpy as np
 
 from cntkpy import _ir as ir
 from cntkpy._graph.axis import rows_of
-from cntkpy._graph.calls import Call, Shape
+from cntkpy._graph.calls import Call, Context, Shape
 from cntkpy._graph.inference import explain, infer_types, lower_call, operand_dtype
 from cntkpy._graph.variables import StoredVariable, Variable, VariableType
 from cntkpy._graph.walk import DELAYS, Flow
@@ -41,7 +41,11 @@ class Lowering:
             on them reads the feeds ``("history", delay)`` and ``("continues", axis)``.
     """
 
-    def __init__(self, flow: Flow, shapes: Mapping[Variable, Shape], continued: Collection[ir.Rows | None]) -> None:
+    def __init__(
+        self, flow: Flow, shapes: Mapping[Variable, Shape], continued: Collection[ir.Rows | None], is_training: bool
+    ) -> None:
+        self.is_training = is_training
+        self.effects: list[ir.Node] = []
         self.nodes: dict[Variable, ir.Node] = {}
         self.histories: list[History] = []
         self._continued = continued
@@ -55,13 +59,13 @@ class Lowering:
                 self.nodes[variable] = ir.state(variable.storage)
             elif variable.call is None:
                 self.nodes[variable] = self._input(variable)
-            else:
+            elif variable not in self.nodes:
                 try:
                     if variable.call.operation.name in DELAYS:
                         self.nodes[variable] = self._open_delay(variable, variable.call)
                         delays.append((variable, variable.call))
                     else:
-                        self.nodes[variable] = self._call(variable.call)
+                        self.nodes.update(zip(variable.call.outputs, self._call(variable.call), strict=True))
                 except ValueError as error:
                     raise explain(variable.call, error) from None
         for variable, call in delays:
@@ -80,9 +84,11 @@ class Lowering:
         node = input_node(variable, self._node_type(variable))
         return ir.dense(node) if variable.needs_gradient else node
 
-    def _call(self, call: Call) -> ir.Node:
+    def _call(self, call: Call) -> tuple[ir.Node, ...]:
         dtype = operand_dtype(call, [self._type(operand) for operand in call.operands])
-        return lower_call(call, [self.nodes[operand] for operand in call.operands], dtype)
+        return lower_call(
+            Context(call, self.is_training, self.effects), [self.nodes[operand] for operand in call.operands], dtype
+        )
 
     def _open_delay(self, variable: Variable, call: Call) -> ir.Node:
         type = self._node_type(variable)

@@ -1,6 +1,6 @@
 """Defaults that a `with` block sets for the layers and variables made inside it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ def is_default_override(value: Any) -> bool:
 
 
 @contextmanager
-def _scope(functions: Sequence[Any] | None, options: dict[str, Any]) -> Iterator[None]:
+def _scope(functions: Collection[Any] | None, options: dict[str, Any]) -> Iterator[None]:
     token = _scopes.set(((functions, options), *_scopes.get()))
     try:
         yield

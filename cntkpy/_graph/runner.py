@@ -30,7 +30,10 @@ class Variant(NamedTuple):
 class Runner:
     """Runs what `build` makes of the lowered graph of some variables: IR roots, and a detail of its own choosing."""
 
-    def __init__(self, variables: Sequence[Variable], build: Callable[[Lowering], tuple[list[ir.Node], Any]]) -> None:
+    def __init__(
+        self, variables: Sequence[Variable], build: Callable[[Lowering], tuple[list[ir.Node], Any]], is_training: bool
+    ) -> None:
+        self.is_training = is_training
         self.flow, self.build = flow_of(variables, whole_blocks=False), build
         leaves = [x for x in self.flow.order if x.call is None and x not in self.flow.aliases]
         if unbound := [leaf for leaf in leaves if leaf.is_placeholder]:
@@ -74,14 +77,16 @@ class Runner:
             if variable in self.open_inputs:
                 shapes[variable] = samples.shape
         key = (*shapes.values(), *bindings.continues)
-        variant = self.variants.get(key) or self._compile(key, Lowering(self.flow, shapes, bindings.continues))
+        variant = self.variants.get(key) or self._compile(
+            key, Lowering(self.flow, shapes, bindings.continues, self.is_training)
+        )
         if bindings.continues:
             self._bind_histories(variant, bindings)
         return variant, bindings
 
     def _compile(self, key: tuple[Any, ...], lowering: Lowering) -> Variant:
         roots, detail = self.build(lowering)
-        executable = Executable([*roots, *(history.node for history in lowering.histories)])
+        executable = Executable([*roots, *lowering.effects, *(history.node for history in lowering.histories)])
         variant = Variant(
             executable, [root.type for root in roots if not root.op.is_effect], lowering.histories, detail
         )

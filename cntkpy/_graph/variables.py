@@ -60,7 +60,7 @@ def as_shape(shape: Any) -> tuple[int, ...]:
 def as_dtype(dtype: Any) -> Any:
     """np.float32 or np.float64. None means the default."""
     dtype = get_default_override(None, dtype=DEFAULT_DTYPE if dtype is None else dtype)
-    if dtype in ("float", "double"):
+    if isinstance(dtype, str) and dtype in ("float", "double"):
         return np.float32 if dtype == "float" else np.float64
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"the element type must be float32 or float64, not {np.dtype(dtype)}")
@@ -184,7 +184,7 @@ class StoredVariable(Variable):
                 raise ValueError("a random initializer needs a shape")
             initial = initial.seeded()
         else:
-            initial = numeric_array(initial.toarray() if sp.issparse(initial) else initial, dtype)
+            initial = numeric_array(sp.csr_array(initial).toarray() if sp.issparse(initial) else initial, dtype)
         shape = as_shape(initial.shape if shape is None else shape)
         if isinstance(initial, np.ndarray) and initial.ndim:
             try:

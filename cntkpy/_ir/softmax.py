@@ -42,7 +42,7 @@ CROSS_ENTROPY = Primitive(
     lambda dy, node, scores, labels: [CROSS_ENTROPY_GRADIENT(scores, labels, dy), -dy * softmax(scores, log=True)],
     kernel_options=_label_options,
 )
-CROSS_ENTROPY_GRADIENT = Primitive(
+CROSS_ENTROPY_GRADIENT: Primitive = Primitive(
     "cross_entropy_gradient", Kind.KERNEL, lambda scores, labels, dy: scores.type, kernel_options=_label_options
 )
 ARGMAX = Primitive(

@@ -30,7 +30,7 @@ def numeric_array(data: Any, dtype: Any = None) -> np.ndarray:
         raise TypeError(f"expected real numbers, got {type(data).__name__} with elements of type {array.dtype}")
     if dtype is None:
         dtype = np.float64 if getattr(data, "dtype", None) == np.float64 else np.float32
-    return np.require(array, dtype, "CAE")
+    return np.require(array, dtype, ["C", "A"])
 
 
 def to_samples(data: Any, receiver: Receiver, starts: Sequence[bool] | None = None) -> Samples:
@@ -118,7 +118,7 @@ def _regroup_sparse(samples: Samples, wanted: tuple[int, ...]) -> Samples:
     assert isinstance(samples.rows, SparseRows)
     rows, group = samples.rows, prod(wanted[:-1])
     if rows.width == prod(wanted):
-        reshaped = SparseRows.from_matrix(rows.to_matrix().reshape(-1, wanted[-1] if wanted else 1))
+        reshaped = SparseRows.from_matrix(rows.to_matrix().reshape((-1, wanted[-1] if wanted else 1)))
         return Samples(reshaped, wanted, samples.lengths, samples.continues)
     counts = np.array(samples.count) if samples.lengths is None else samples.lengths
     if wanted[-1:] != (rows.width,) or np.any(counts % group):

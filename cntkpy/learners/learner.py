@@ -209,7 +209,8 @@ class Learner:
 
 def _sparse_terms(gradient: ir.Node) -> list[tuple[ir.Node, ...]]:
     """The pairs (x, dy) if the gradient is a sum of ``x.T @ dy`` with each x sparse; else nothing."""
-    terms, pending = [], [gradient]
+    terms: list[tuple[ir.Node, ...]] = []
+    pending = [gradient]
     while pending and len(terms) < _MOST_SPARSE_TERMS:
         node = pending.pop()
         if node.op is SPARSE_GRADIENT and node.size == gradient.size:

@@ -85,8 +85,9 @@ class ProgressPrinter(ProgressWriter):
             )
             return
         count = _change(samples)
+        loss = _change(aggregate_loss) / count
         self.log(
-            f" Minibatch[{updates[0] + 1:4d}-{updates[1]:4d}]: loss = {_change(aggregate_loss) / count:0.6f} * {count}, "
+            f" Minibatch[{updates[0] + 1:4d}-{updates[1]:4d}]: loss = {loss:0.6f} * {count}, "
             f"{self._metric(_change(aggregate_metric), count)};"
         )
 

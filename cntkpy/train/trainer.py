@@ -73,7 +73,7 @@ class Trainer:
             effects = [effect for learner in self.parameter_learners for effect in learner.effects(gradients)]
             return results + effects, [criterion.rows for criterion in criteria]
 
-        return Runner([*self._criteria, *outputs], build)
+        return Runner([*self._criteria, *outputs], build, is_training=True)
 
     def train_minibatch(
         self,
@@ -144,7 +144,9 @@ class Trainer:
         if self.evaluation_function is None:
             raise ValueError("test_minibatch needs a Trainer that was given a metric")
         metric = self._criteria[1]
-        self._tester = self._tester or Runner([metric], lambda ir_of: ([ir.sum_all(ir_of[metric])], ir_of[metric].rows))
+        self._tester = self._tester or Runner(
+            [metric], lambda ir_of: ([ir.sum_all(ir_of[metric])], ir_of[metric].rows), is_training=False
+        )
         variant, bindings = self._tester.bind(arguments)
         total, samples = float(self._tester.run(variant, bindings)[0]), bindings.counts[variant.detail]
         for writer in self._writers:

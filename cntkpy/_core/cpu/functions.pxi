@@ -33,7 +33,8 @@ cdef inline vec reduced_exponential(vec x, vec* exponent) noexcept nogil:
     cdef vec p = splat(1.0 / 5040)
     if REAL_BITS == 64:
         p = splat(1.0 / 39916800) + r * (splat(1.0 / 479001600) + r * splat(1.0 / 6227020800.0))
-        p = splat(1.0 / 5040) + r * (splat(1.0 / 40320) + r * (splat(1.0 / 362880) + r * (splat(1.0 / 3628800) + r * p)))
+        p = splat(1.0 / 362880) + r * (splat(1.0 / 3628800) + r * p)
+        p = splat(1.0 / 5040) + r * (splat(1.0 / 40320) + r * p)
     p = splat(1.0 / 24) + r * (splat(1.0 / 120) + r * (splat(1.0 / 720) + r * p))
     exponent[0] = n
     return r + r * r * (splat(0.5) + r * (splat(1.0 / 6) + r * p))

@@ -46,8 +46,8 @@ def _no_samples(info: StreamInformation) -> Samples:
 class TimedReader(DataReaderBase):
     """With `together`, workers pass the same samples and keep their own, instead of each filling a share.
 
-    When a legacy reader truncates without a ``truncationLength``, the minibatch size is that length, and there is a lane
-    for each parallel sequence asked for.
+    When a legacy reader truncates without a ``truncationLength``, the minibatch size is that length, and there is a
+    lane for each parallel sequence asked for.
     """
 
     def __init__(
