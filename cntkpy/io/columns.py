@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from math import prod
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from cntkpy._core.shelf import Shelf
-from cntkpy._runtime.conversion import numeric_array
+from cntkpy._runtime.conversion import numeric_array, to_samples
 from cntkpy._runtime.samples import Samples, SparseRows
 from cntkpy._runtime.values import Value
 from cntkpy.io.corpus import offsets_of
@@ -71,6 +72,21 @@ def _as_rows(data: Any, stream: StreamInformation) -> Any:
     return data if sp.issparse(data) else data.reshape(-1, stream.dim)
 
 
+def _joined(sequences: Sequence[Any], stream: StreamInformation) -> tuple[Any, Any]:
+    """The sequences as one matrix, and their lengths. Where all are alike, only the whole has to be checked."""
+    if all(type(each) is np.ndarray and each.ndim for each in sequences):
+        if len({each.shape[1:] for each in sequences}) == 1:
+            return _as_rows(np.concatenate(sequences), stream), [len(each) for each in sequences]
+    elif all(map(sp.issparse, sequences)):
+        receiver: Any = SimpleNamespace(shape=(-1,), dtype=stream.dtype, is_sparse=True, dynamic_axes=(None, None))
+        samples = to_samples(sequences, receiver)
+        assert isinstance(samples.rows, SparseRows)
+        return _as_rows(samples.rows.to_matrix(), stream), samples.lengths
+    parts = [_as_rows(each, stream) for each in sequences]
+    dense = [part if isinstance(part, np.ndarray) else part.toarray() for part in parts]
+    return np.concatenate(dense), [len(part) for part in dense]
+
+
 def column_of(data: Any, stream: StreamInformation, copy: bool = False) -> Column:
     """A user's data, checked: an array or sparse matrix of samples, a list of those for sequences, or a value."""
     lengths: Any = None
@@ -80,10 +96,7 @@ def column_of(data: Any, stream: StreamInformation, copy: bool = False) -> Colum
         rows, lengths = value.samples.rows, value.samples.lengths
         data = rows.to_matrix() if isinstance(rows, SparseRows) else rows
     if isinstance(data, list | tuple) and len(data):
-        parts = [_as_rows(sequence, stream) for sequence in data]
-        lengths = [part.shape[0] for part in parts]
-        is_sparse = any(sp.issparse(part) for part in parts)
-        matrix = sp.vstack([sp.csr_matrix(part) for part in parts], "csr") if is_sparse else np.concatenate(parts)
+        matrix, lengths = _joined(data, stream)
     else:
         matrix = _as_rows(data, stream)
         matrix = matrix.copy() if copy else matrix

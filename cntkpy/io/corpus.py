@@ -50,7 +50,7 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
 def offsets_of(lengths: Any) -> np.ndarray:
     """Where each of some consecutive runs starts, and where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 

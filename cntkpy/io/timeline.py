@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,29 +22,37 @@ def _chunk_sizes(corpus: Corpus) -> np.ndarray:
     return np.add.reduceat(sizes, starts[:-1], dtype=np.promote_types(sizes.dtype, np.uint32)).astype(np.int64)
 
 
-class _Sweep:
-    """One pass: the chunks in their order, a slot for each of their sequences, and the window of each chunk."""
+class _Arrangement(NamedTuple):
+    """The chunks of a sweep in their order: of each, its number, first slot, first sequence and window."""
 
-    def __init__(self, corpus: Corpus, chunk_sizes: np.ndarray, shuffling: Shuffling | None, number: int) -> None:
-        self.number = number
-        count = len(chunk_sizes)
-        places = np.arange(count)
-        if shuffling is None:
-            self.shuffle = None
-            self.order, self.slots, self.lows, self.highs = places, corpus.chunk_starts, places, places + 1
-            return
-        self.order = permutation(count, shuffling.seed + number)
-        firsts = corpus.chunk_starts[self.order]
-        self.slots = offsets_of(corpus.chunk_starts[self.order + 1] - firsts)
-        window = min(shuffling.window, UNLIMITED // 2)
-        if shuffling.in_samples:
-            before = offsets_of(chunk_sizes[self.order])
-            self.lows = before.searchsorted(before[:-1] - window // 2)
-            self.highs = np.maximum(before.searchsorted(before[:-1] + window // 2) - 1, places + 1)
-        else:
-            self.highs = np.minimum(np.maximum(places - window // 2, 0) + window, count)
-            self.lows = np.maximum(self.highs - window, 0)
-        self.shuffle = WindowShuffle(self.slots, firsts, self.lows, self.highs, shuffling.seed + number)
+    order: np.ndarray
+    slots: np.ndarray
+    firsts: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+
+
+def _arrange(starts: np.ndarray, chunk_sizes: np.ndarray, shuffling: Shuffling | None, sweep: int) -> _Arrangement:
+    count = len(chunk_sizes)
+    places = np.arange(count)
+    if shuffling is None:
+        return _Arrangement(places, starts, starts, places, places + 1)
+    order = permutation(count, shuffling.seed + sweep)
+    window = min(shuffling.window, UNLIMITED // 2)
+    if shuffling.in_samples:
+        before = offsets_of(chunk_sizes[order])
+        lows = before.searchsorted(before[:-1] - window // 2)
+        highs = np.maximum(before.searchsorted(before[:-1] + window // 2) - 1, places + 1)
+    else:
+        highs = np.minimum(np.maximum(places - window // 2, 0) + window, count)
+        lows = np.maximum(highs - window, 0)
+    return _Arrangement(order, offsets_of(starts[order + 1] - starts[order]), starts[order], lows, highs)
+
+
+class _Sweep:
+    def __init__(self, number: int, chunks: _Arrangement, shuffling: Shuffling | None) -> None:
+        self.number, self.chunks = number, chunks
+        self.shuffle = None if shuffling is None else WindowShuffle(*chunks[1:], shuffling.seed + number)
 
 
 class _Slots(Block):
@@ -58,13 +66,14 @@ class _Slots(Block):
             sequences = np.arange(slot, stop)
         else:
             sequences, self.homes = sweep.shuffle.take(stop - slot)
-        super().__init__(position, sequences, sizes[sequences], stop == len(sizes))
+        own = sizes[slot:stop] if sizes.strides == (0,) else sizes[sequences]
+        super().__init__(position, sequences, own, stop == len(sizes))
 
     def owned(self, workers: int, rank: int) -> np.ndarray:
         """Shuffled, workers take turns by chunk; otherwise by sequence, counting on across sweeps."""
         if self.homes is not None:
             return self.homes % workers == rank
-        earlier = self.sweep.number * int(self.sweep.slots[-1]) % workers
+        earlier = self.sweep.number * int(self.sweep.chunks.slots[-1]) % workers
         return (self.sequences + earlier) % workers == rank
 
 
@@ -75,10 +84,13 @@ class Timeline(Walk):
         super().__init__(corpus, shuffling, len(corpus.chunk_starts) - 1)
         self._chunk_sizes = _chunk_sizes(corpus)
         self.sweep_size = int(self._chunk_sizes.sum())
+        self._arrangement = _arrange(corpus.chunk_starts, self._chunk_sizes, shuffling, 0)
         self.cursor = self._first_block(0), 0
 
     def _first_block(self, sweep: int) -> Block:
-        order = _Sweep(self.corpus, self._chunk_sizes, self.shuffling, sweep)
+        if self.shuffling is not None and self.chunk_count > 1:
+            self._arrangement = _arrange(self.corpus.chunk_starts, self._chunk_sizes, self.shuffling, sweep)
+        order = _Sweep(sweep, self._arrangement, self.shuffling)
         # A long sweep opens with an empty block, so that its chunks load while its first window is shuffled.
         most = 0 if len(self.corpus.sizes) > BLOCK_SEQUENCES else BLOCK_SEQUENCES
         return _Slots(self.corpus.sizes, order, 0, sweep * self.sweep_size, most)
@@ -108,11 +120,11 @@ class Timeline(Walk):
         if place == block.count > 0:
             block, place = self._after(block), 0
         assert isinstance(block, _Slots)
-        sweep, count = block.sweep, self.chunk_count
+        sweep, count = block.sweep.chunks, self.chunk_count
         by_chunk = workers if self.shuffling is not None else 1
         chunk = bisect_right(sweep.slots.data, block.slot + place) - 1
         low, high = int(sweep.lows[chunk]), int(sweep.highs[chunk]) + CHUNKS_AHEAD * by_chunk
-        if self.shuffling is None and (sweep.number + 1) * self.sweep_size < self.limit:
+        if self.shuffling is None and (block.sweep.number + 1) * self.sweep_size < self.limit:
             chunks = np.arange(low, min(high, low + count)) % count
         else:
             chunks = sweep.order[low + (rank - low) % by_chunk : high : by_chunk]
