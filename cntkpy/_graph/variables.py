@@ -5,7 +5,6 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
 from cntkpy._core.storage import Storage
@@ -184,7 +183,7 @@ class StoredVariable(Variable):
                 raise ValueError("a random initializer needs a shape")
             initial = initial.seeded()
         else:
-            initial = numeric_array(sp.csr_array(initial).toarray() if sp.issparse(initial) else initial, dtype)
+            initial = numeric_array(initial.toarray() if hasattr(initial, "toarray") else initial, dtype)
         shape = as_shape(initial.shape if shape is None else shape)
         if isinstance(initial, np.ndarray) and initial.ndim:
             try:
