@@ -1,4 +1,4 @@
-"""Measures that are reported and not trained on."""
+"""The error of a classifier."""
 
 import operator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from cntkpy import _ir as ir
 from cntkpy._graph.calls import Operation
 from cntkpy._graph.function import Function, apply
-from cntkpy.losses import paired
+from cntkpy.losses.simple import paired
 from cntkpy.ops.elementwise import complete_broadcast
 from cntkpy.ops.reductions import along_last_axis
 

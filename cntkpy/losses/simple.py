@@ -1,4 +1,4 @@
-"""Losses. Each gives a value for every sample; a Trainer sums them."""
+"""Losses that compare an output with a target of the same shape."""
 
 from typing import Any
 

@@ -1,0 +1,3 @@
+"""Losses. Each gives a value for every sample; a Trainer sums them."""
+
+from cntkpy.losses.simple import *

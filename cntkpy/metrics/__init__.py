@@ -1,0 +1,3 @@
+"""Measures that are reported and not trained on."""
+
+from cntkpy.metrics.classification import *
