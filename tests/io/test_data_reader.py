@@ -117,6 +117,17 @@ def test_the_text_reader_leaves_sequences_whole_without_a_truncation_length():
     assert epoch(io.DataReader(IN_ORDER + "truncated"), 3, 0) == [[0], [1], [2], [3], [4]]
 
 
+def test_minibatches_feed_a_network_and_carry_its_state():
+    block = "type = CNTKTextFormatDeserializer; file = data.ctf; input = [ x = [ dim = 1; format = dense ] ]"
+    reader = io.DataReader(f"randomize = false; truncated; truncationLength = 3; deserializers = [ {block} ]")
+    x = C.sequence.input_variable(1)
+    total = C.layers.Recurrence(C.plus)(x)
+    reader.start_minibatch_loop(3, 0)
+    sums = [piece for minibatch in reader.minibatches() for piece in total.eval({x: minibatch["x"]})]
+    expected = [np.cumsum(sequence) for sequence in np.split(np.arange(18), np.cumsum(LENGTHS))]
+    np.testing.assert_array_equal(np.concatenate(sums, axis=None), np.concatenate(expected))
+
+
 def test_a_loop_over_some_streams():
     reader = io.DataReader(IN_ORDER)
     reader.start_minibatch_loop(5, 0, streams=["y"])
