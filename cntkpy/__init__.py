@@ -5,13 +5,30 @@
 [[7.0]]
 """
 
-from cntkpy import device, initializer, io, layers, learners, logging, losses, metrics, ops, train
+from cntkpy import (
+    axis,
+    cntk_py,
+    core,
+    device,
+    initializer,
+    internal,
+    io,
+    layers,
+    learners,
+    logging,
+    losses,
+    metrics,
+    ops,
+    train,
+    variables,
+)
+from cntkpy._alias import alias_cntk
 from cntkpy._core.matrix import Matrix
 from cntkpy._core.tensor_view import TensorView
-from cntkpy._graph.axis import Axis
-from cntkpy._graph.options import default_options, default_options_for
-from cntkpy._graph.variables import Constant, FreeDimension, InferredDimension, Parameter, Variable
-from cntkpy._runtime.values import Value
+from cntkpy._graph.variables import FreeDimension, InferredDimension
+from cntkpy.axis import *
+from cntkpy.core import *
+from cntkpy.default_options import *
 from cntkpy.device import *
 from cntkpy.initializer import *
 from cntkpy.learners import *
@@ -20,5 +37,6 @@ from cntkpy.metrics import *
 from cntkpy.ops import *
 from cntkpy.ops.functions import *
 from cntkpy.train import *
+from cntkpy.variables import Constant, Parameter, Variable
 
 __version__ = "2.7"  # of the API, which scripts check; `importlib.metadata` has the package's own

@@ -29,15 +29,15 @@ class _Seeds:
     """The process's counter, for whatever is random and has no seed of its own."""
 
     def __init__(self) -> None:
-        self._lock, self._next = Lock(), 0
+        self._lock, self._next, self._step = Lock(), 0, 1
 
     def take(self) -> int:
         with self._lock:
-            self._next += 1
-            return self._next - 1
+            self._next += self._step
+            return self._next - self._step
 
-    def reset(self, seed: int = 0) -> None:
-        self._next = seed
+    def reset(self, seed: int = 0, is_fixed: bool = False) -> None:
+        self._next, self._step = seed, int(not is_fixed)
 
 
 seeds = _Seeds()

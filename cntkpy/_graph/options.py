@@ -8,6 +8,7 @@ from typing import Any
 
 # Innermost first: the functions that a scope is for (None for all), and its options.
 _scopes: ContextVar[tuple[tuple[Any, dict[str, Any]], ...]] = ContextVar("default_options", default=())
+_global_options: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,18 @@ def get_default_override(function_or_class: Any, **kwargs: Any) -> Any:
         if name in options and (functions is None or function_or_class in functions):
             return options[name]
     return value.value
+
+
+def set_global_option(key: str, value: Any) -> None:
+    """Keep a value for the whole process.
+
+    >>> C.set_global_option("corpus", "atis")
+    >>> C.get_global_option("corpus", None), C.get_global_option("language", "en")
+    ('atis', 'en')
+    """
+    _global_options[key] = value
+
+
+def get_global_option(key: str, default_value: Any) -> Any:
+    """What `set_global_option` was given for this key, or else the default."""
+    return _global_options.get(key, default_value)

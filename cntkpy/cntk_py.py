@@ -1,0 +1,28 @@
+"""The names that programs import from CNTK's private modules `cntk.cntk_py` and `_cntk_py`."""
+
+from cntkpy._graph.initial_values import seeds
+
+
+def set_fixed_random_seed(value: int) -> None:
+    """Give this seed to everything random that is made from here on without a seed of its own."""
+    seeds.reset(value, is_fixed=True)
+
+
+def force_deterministic_algorithms() -> None:
+    """Has nothing to change: with a given number of threads, every kernel is deterministic."""
+
+
+def set_computation_network_trace_level(level: int) -> None:
+    """Has nothing to change: there is no computation network to trace."""
+
+
+def set_gpumemory_allocation_trace_level(level: int) -> None:
+    """Has nothing to change: a plan's memory is laid out before it runs."""
+
+
+def enable_synchronous_gpukernel_execution() -> None:
+    """Has nothing to change: a run is over when its call returns."""
+
+
+def disable_forward_values_sharing() -> None:
+    """Has nothing to change: a value that is asked for is never overwritten."""
