@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cntkpy import _ir as ir
 from cntkpy._core.storage import Storage
+from cntkpy._ir.callbacks import CALLBACK
 from cntkpy._ir.leaves import FEED, STATE
 
 
@@ -14,7 +15,7 @@ def written_storages(nodes: Sequence[ir.Node]) -> set[Storage]:
 def unchanging(nodes: Sequence[ir.Node]) -> set[ir.Node]:
     written, found = written_storages(nodes), set()
     for node in nodes:
-        changes = node.op is FEED or (node.op is STATE and node.options["storage"] in written)
+        changes = node.op in (FEED, CALLBACK) or (node.op is STATE and node.options["storage"] in written)
         if not changes and node.rows is None and all(x in found for x in node.inputs):
             found.add(node)
     return found

@@ -15,8 +15,9 @@ from cntkpy._compiler.memory import Lifetime, place
 from cntkpy._compiler.programs import assemble
 from cntkpy._compiler.schedule import Schedule
 from cntkpy._core import plan_format
-from cntkpy._core.plan_format import Instruction, Operand, PlanSource, Port, Temporary
+from cntkpy._core.plan_format import Callback, Instruction, Operand, PlanSource, Port, Temporary
 from cntkpy._core.storage import Storage
+from cntkpy._ir.callbacks import CALLBACK
 from cntkpy._ir.elementwise import REDUCE
 from cntkpy._ir.leaves import FEED, LITERAL, STATE
 from cntkpy._ir.views import CONCAT, part_starts
@@ -32,7 +33,7 @@ class Emitter:
         self.storages: dict[Hashable, Storage] = {}
         self.lifetimes: list[Lifetime] = []
         self.buffers: dict[ir.Node, int] = {}
-        self.instructions: list[Instruction | plan_format.Loop] = []
+        self.instructions: list[Instruction | Callback | plan_format.Loop] = []
         self.parts = self._concat_parts()
         self.local = {node for node in schedule.order if self._is_local(node)}
         self.spanning: list[Lifetime] = []
@@ -162,6 +163,12 @@ class Emitter:
         node = group[-1]
         if node.op is CONCAT:
             return
+        origins = tuple([member.origin for member in group])
+        if node.op is CALLBACK:
+            arrays = node, *node.inputs
+            located, dtypes = tuple([self._operand(x, loop) for x in arrays]), tuple([x.dtype for x in arrays])
+            self.instructions.append(Callback(node.options["function"], dtypes, located, loop is not None, origins))
+            return
         if node.op.kind is ir.Kind.ELEMENTWISE or node.op is REDUCE:
             outputs, inputs, options = assemble(group, self.schedule)
             kernel = "reduce" if node.op is REDUCE else "map"
@@ -175,7 +182,7 @@ class Emitter:
                 operands.append(self._operand(ir.Node(node.op, (), {}, scratch), None))
         dtype = node.dtype if node.dtype.kind == "f" else node.inputs[0].dtype
         complaint = node.options.get("complaint", "")
-        self.instructions.append(Instruction(kernel, dtype, tuple(operands), options, complaint))
+        self.instructions.append(Instruction(kernel, dtype, tuple(operands), options, complaint, origins))
 
     def _emit_loop(self, loop: Loop, groups: list[list[ir.Node]]) -> None:
         start = len(self.instructions)

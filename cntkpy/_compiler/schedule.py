@@ -12,6 +12,7 @@ from cntkpy import _ir as ir
 from cntkpy._compiler.caching import unchanging
 from cntkpy._compiler.layout import View, view_of
 from cntkpy._compiler.loops import Loop, find_loops, runs_by_step
+from cntkpy._ir.callbacks import CALLBACK
 from cntkpy._ir.sequences import DELAY
 from cntkpy._ir.views import CONCAT
 
@@ -73,7 +74,7 @@ class Schedule:
                 self.cached.discard(node)
             if loop:
                 self.loops[node] = loop
-        elif loop and not hoist and node not in self.loops and node.op is not DELAY:
+        elif loop and not hoist and node not in self.loops and node.op not in (DELAY, CALLBACK):
             same_loop = all(self.loops.get(user) is loop for user in users)
             if same_loop and runs_by_step(node, loop.rows) and not self.is_read_whole(node):
                 self.loops[node] = loop

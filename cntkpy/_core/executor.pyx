@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libcpp.vector cimport vector
 
@@ -11,13 +12,17 @@ from cntkpy._core.pool cimport dismiss, hire
 from cntkpy._core.storage cimport Storage, aligned_bytes
 
 from cntkpy._core.backend import kernel_address
-from cntkpy._core.plan_format import Loop
+from cntkpy._core.plan_format import Callback, HostCall, Loop
 from cntkpy._core.pool import thread_count
 
 cnp.import_array()
 
+cdef extern from "platform.h" nogil:
+    double clock_seconds(bint coarse)
+
 # An arena is given back when a run needs less than an eighth of it, unless it is smaller than this.
 cdef Py_ssize_t SMALL_ARENA = 64 << 20
+cdef object timing_listener = None
 
 cdef struct Binding:
     Tensor tensor
@@ -41,6 +46,52 @@ cdef struct Frame:
     Py_ssize_t* counts
     Team* team
     Py_ssize_t first_row, step_rows
+    const Step* steps
+    double* seconds  # for each step, or NULL
+    PyObject* host
+
+
+def set_timing_listener(listener):
+    """After each run, call ``listener(instructions, seconds)`` with the time that each took. None ends that."""
+    global timing_listener
+    timing_listener = listener
+
+
+@cython.final
+cdef class Host:
+    """Python's side of a run with callbacks."""
+
+    cdef object instructions, context, memory, error
+
+    cdef array(self, const Binding* binding, cnp.dtype dtype, const Frame* frame, bint is_result):
+        cdef cnp.npy_intp shape[MAX_RANK]
+        cdef int axis, dynamic = binding.rows != 0
+        cdef char* data = frame.addresses[binding.buffer] + binding.offset + frame.first_row * binding.step_bytes
+        shape[0] = frame.step_rows if binding.in_step else frame.counts[binding.rows]
+        for axis in range(binding.tensor.rank):
+            shape[axis + dynamic] = binding.tensor.shape[axis]
+        cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(binding.tensor.rank + dynamic, shape, dtype.num, data)
+        # A traceback may keep the array for longer than the run.
+        cnp.set_array_base(array, self.memory)
+        if not is_result:
+            cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
+        return array
+
+
+cdef int in_python(const Call* call, Team* team) noexcept nogil:
+    """Stands in a step for the kernel that a callback does not have."""
+    return 1
+
+
+cdef bint call_host(const Step* step, const Frame* frame) noexcept with gil:
+    cdef Host host = <Host>frame.host
+    try:
+        item = host.instructions[step - frame.steps]
+        arrays = [host.array(&step.bindings[i], item.dtypes[i], frame, i == 0) for i in range(step.count)]
+        item.function(HostCall(arrays[0], arrays[1:], frame.first_row if item.in_loop else None, host.context))
+    except BaseException as error:
+        host.error = error
+    return host.error is None
 
 
 cdef inline bint call_kernel(const Step* step, const Frame* frame) noexcept nogil:
@@ -61,10 +112,15 @@ cdef const Step* replay(const Step* step, const Step* end, Frame* frame) noexcep
     cdef const int64_t* starts
     cdef const Step* failed
     cdef Py_ssize_t i, time, times
+    cdef double started = 0
     while step < end:
         if step.kernel != NULL:
-            if not call_kernel(step, frame):
+            if frame.seconds != NULL:
+                started = clock_seconds(False)
+            if not (call_host(step, frame) if step.kernel == in_python else call_kernel(step, frame)):
                 return step
+            if frame.seconds != NULL:
+                frame.seconds[step - frame.steps] += clock_seconds(False) - started
             step += 1
             continue
         starts, times = <int64_t*>frame.addresses[step.bindings.buffer], frame.counts[step.bindings.rows] - 1
@@ -100,6 +156,7 @@ cdef class Plan:
     cdef list watched, written, idle
     cdef Py_ssize_t prelude, commit, threads
     cdef uint64_t prepared
+    cdef bint has_callbacks
 
     def __init__(self, source):
         cdef Step step
@@ -111,6 +168,8 @@ cdef class Plan:
         parts = [
             (0, [item.steps], (item.length, item.backwards))
             if isinstance(item, Loop)
+            else (<size_t>in_python, item.operands, ())
+            if isinstance(item, Callback)
             else (kernel_address(item.kernel, item.dtype), item.operands, item.options)
             for item in source.instructions
         ]
@@ -120,7 +179,9 @@ cdef class Plan:
         self.options.reserve(sum([len(part[2]) for part in parts]))
         self.sizes.reserve(sum([2 * len(item.shape) + 1 for item in operands + source.feeds + source.results]))
         for address, operands, options in parts:
-            if len(operands) > MAX_OPERANDS:
+            if address == <size_t>in_python:
+                self.has_callbacks = True
+            elif len(operands) > MAX_OPERANDS:
                 raise ValueError(f"an instruction has {len(operands)} operands; the limit is {MAX_OPERANDS}")
             step.kernel, step.count = <Kernel><size_t>address, len(operands)
             step.bindings = self.bindings.data() + self.bindings.size()
@@ -186,10 +247,16 @@ cdef class Plan:
         space.placed_counts = space.counts
         return 0
 
-    cdef int execute(self, Workspace space) except -1:
+    cdef int execute(self, Workspace space, Host host) except -1:
         cdef const Step* steps = self.steps.data()
         cdef const Step* failed = NULL
-        cdef Frame frame = Frame(space.addresses.data(), space.counts.data(), hire(), 0, 0)
+        cdef vector[double] seconds
+        listener = timing_listener
+        if listener is not None:
+            seconds.resize(self.steps.size())
+        cdef Frame frame = Frame(
+            space.addresses.data(), space.counts.data(), hire(), 0, 0, steps, seconds.data(), <PyObject*>host
+        )
         cdef uint64_t versions = 1
         frame.team.threads, frame.team.blas = self.threads, blas.multiply
         for storage in self.watched:
@@ -210,9 +277,13 @@ cdef class Plan:
             (<Storage>storage).version += 1
         cdef double fault = frame.team.fault
         dismiss(frame.team)
+        if host is not None and host.error is not None:
+            raise host.error
         if failed != NULL:
             complaint = self.source.instructions[failed - steps].complaint
             raise ValueError(complaint.replace("{}", f"{fault:.17g}"))
+        if listener is not None:
+            listener(self.source.instructions, seconds)
         return 0
 
     def run_by_key(self, list keys, arguments):
@@ -221,11 +292,15 @@ cdef class Plan:
             return self.run([(<dict>arguments).get(key) for key in keys])
         return self.run([arguments])
 
-    cpdef run(self, list feeds, list counts=None, list results=None):
+    cpdef run(self, list feeds, list counts=None, list results=None, context=None):
         """Run on one array for each feed, and return the results; or return None if an array is not as its port says.
 
         Row counts are read from the feeds unless `counts` gives them all. `results` may give arrays to write to.
+        A plan with callbacks also returns None unless it has a `context` to give them.
         """
+        cdef Host host = None
+        if self.has_callbacks and context is None:
+            return None
         cdef Workspace space = self.idle.pop() if self.idle else self.new_workspace()
         cdef Py_ssize_t* known = space.counts.data()
         cdef char** addresses = space.addresses.data()
@@ -254,7 +329,11 @@ cdef class Plan:
             if space.counts != space.placed_counts:
                 space.placed_counts.clear()
                 self.place_temporaries(space)
-            self.execute(space)
+            if self.has_callbacks:
+                host = Host.__new__(Host)
+                host.instructions, host.context = self.source.instructions, context
+                host.memory = (self, space.arena, feeds, results)
+            self.execute(space, host)
             return results
         finally:
             self.idle.append(space)

@@ -4,7 +4,8 @@ Buffers are numbered: feeds, then results, then storages, then temporaries. Row 
 count 0 is always 1: it is that of everything without a dynamic axis.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,29 @@ class Instruction(NamedTuple):
     operands: tuple[Operand, ...]
     options: tuple[int, ...] = ()
     complaint: str = ""  # for data that the kernel refuses; the offending value replaces "{}"
+    origins: tuple[Any, ...] = ()  # of the nodes that it computes
+
+
+class HostCall(NamedTuple):
+    """What a callback is given. The arrays are the plan's own memory, good until the callback returns.
+
+    Each has its rows first, if it has any. In a loop, those with the loop's rows have only the current step's.
+    """
+
+    result: np.ndarray  # to be filled
+    inputs: list[np.ndarray]  # read-only
+    first_row: int | None  # of the current step, in a loop
+    context: Any  # as given to `Plan.run`
+
+
+class Callback(NamedTuple):
+    """Call Python, with the GIL."""
+
+    function: Callable[[HostCall], None]
+    dtypes: tuple[np.dtype, ...]
+    operands: tuple[Operand, ...]  # the result first
+    in_loop: bool
+    origins: tuple[Any, ...]
 
 
 class Loop(NamedTuple):
@@ -59,7 +83,7 @@ class PlanSource(NamedTuple):
     storages: list[Storage]
     temporaries: list[Temporary]
     region_bytes: list[int]  # per row, for each row count
-    instructions: list[Instruction | Loop]
+    instructions: list[Instruction | Callback | Loop]
     prelude: int  # the instructions before this one rerun only when a `watched` storage has changed
     commit: int  # those from this one on change the `written` storages, and cannot be interrupted
     watched: list[Storage]

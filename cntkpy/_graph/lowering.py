@@ -68,6 +68,7 @@ class Lowering:
                         self.nodes.update(zip(variable.call.outputs, self._call(variable.call), strict=True))
                 except ValueError as error:
                     raise explain(variable.call, error) from None
+                ir.attribute([self.nodes[variable]], (variable.call.uid, False))
         for variable, call in delays:
             self._close_delay(variable, self.nodes[call.operands[0]])
 

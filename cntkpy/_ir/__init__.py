@@ -7,6 +7,7 @@ needs no rule of its own.
 """
 
 from cntkpy._ir.autodiff import gradients
+from cntkpy._ir.callbacks import HostCall, callback
 from cntkpy._ir.effects import add_sparse_gradient, store, store_rows
 from cntkpy._ir.elementwise import cast, elementwise, reduce, scalar, sum_all
 from cntkpy._ir.indexing import gather, scatter
@@ -17,4 +18,4 @@ from cntkpy._ir.sequences import Index, align_rows, close_delay, is_sequence, op
 from cntkpy._ir.softmax import argmax, cross_entropy, softmax
 from cntkpy._ir.sparse import dense, distinct, sparse_gradient, sparse_product, sparse_rows
 from cntkpy._ir.views import broadcast, concat, detach, reshape, slice_axis, transpose
-from cntkpy._ir.walk import describe, ordered, rewrite, verify
+from cntkpy._ir.walk import attribute, describe, ordered, rewrite, verify

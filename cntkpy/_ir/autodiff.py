@@ -10,7 +10,7 @@ from cntkpy._ir.leaves import filled
 from cntkpy._ir.nodes import Node, Type
 from cntkpy._ir.sequences import DELAY, close_delay, open_delay
 from cntkpy._ir.views import Patch, broadcast, concat, reshape, slice_axis
-from cntkpy._ir.walk import ordered, users_of
+from cntkpy._ir.walk import attribute, ordered, users_of
 
 
 def gradients(seeds: Sequence[tuple[Node, Node]], wanted: Sequence[Node]) -> list[Node]:
@@ -31,12 +31,16 @@ def gradients(seeds: Sequence[tuple[Node, Node]], wanted: Sequence[Node]) -> lis
         if node not in active or node not in terms:
             continue
         dy = found[node] = _total(terms.pop(node), node.type)
+        origin = (node.origin[0], True) if node.origin else None
+        attribute([dy], origin)
         if node in promises:
+            promises[node].origin = origin
             close_delay(promises[node], dy)
         if node.op.gradient and any(x in active for x in node.inputs):
             for x, term in zip(node.inputs, node.op.gradient(dy, node, *node.inputs), strict=True):
                 if term is not None and x in active:
-                    terms[x].append(term if isinstance(term, Patch) else _fitted(term, x.type))
+                    terms[x].append(share := term if isinstance(term, Patch) else _fitted(term, x.type))
+                    attribute([share.values if isinstance(share, Patch) else share], origin)
     return [found.get(node) or filled(0, node.type) for node in wanted]
 
 

@@ -76,12 +76,13 @@ _serials = count()
 class Node:
     """One application of a primitive. It is younger than its inputs, the source of a delay aside."""
 
-    __slots__ = ("inputs", "op", "options", "serial", "type")
+    __slots__ = ("inputs", "op", "options", "origin", "serial", "type")
     apply: ClassVar[Callable[..., "Node"]]  # `elementwise`, which is built on this class
 
     def __init__(self, op: Primitive, inputs: tuple["Node", ...], options: dict[str, Any], type: Type) -> None:
         self.op, self.inputs, self.options, self.type = op, inputs, options, type
         self.serial = next(_serials)
+        self.origin: tuple[str, bool] | None = None  # for timing: the uid of the user's call; whether its gradient
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -27,6 +27,15 @@ def users_of(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
     return users
 
 
+def attribute(roots: Iterable[Node], origin: tuple[str, bool] | None) -> None:
+    """Give an origin to the roots, and to what they are computed from, as far as those have none."""
+    pending = list(roots) if origin else []
+    while pending:
+        if (node := pending.pop()).origin is None:
+            node.origin = origin
+            pending += node.inputs
+
+
 def rewrite(
     roots: Sequence[Node],
     rule: Callable[[Node, Node], Node],
@@ -43,7 +52,10 @@ def rewrite(
             copy = Node(DELAY, (node.inputs[0], *(new[x] for x in node.inputs[1:])), node.options, node.type)
         else:
             copy = Node(node.op, tuple([new[x] for x in node.inputs]), node.options, node.type)
+        copy.origin = node.origin
         new[node] = rule(copy, node)
+        if new[node] is not copy:
+            attribute([new[node]], node.origin)
         if node.op is new[node].op is DELAY:
             delays[new[node]] = None
     for delay in delays:

@@ -40,7 +40,7 @@ def output_node(node: ir.Node) -> ir.Node:
 class Bindings:
     """The arrays, row counts and packings of one run."""
 
-    __slots__ = ("arrays", "continues", "counts", "entries", "packings")
+    __slots__ = ("arrays", "continues", "counts", "entries", "notes", "packings")
 
     def __init__(self) -> None:
         self.arrays: dict[Hashable, np.ndarray] = {}
@@ -48,6 +48,7 @@ class Bindings:
         self.packings: dict[ir.Rows, Packing] = {}
         self.continues: dict[ir.Rows | None, np.ndarray] = {}
         self.entries = 0
+        self.notes: dict[Hashable, Any] = {}  # what callbacks leave for one another
 
     def add(self, key: Any, rows: ir.Rows | None, samples: Samples) -> None:
         """Bind samples that `to_samples` has fitted to the variable `key`."""
@@ -112,6 +113,7 @@ class Executable:
             [arrays[key] if key in arrays else bindings.array(key) for key in self.feeds],
             [counts.get(rows) or bindings.count(rows) for rows in self.rows],
             results,
+            bindings,
         )
         if found is None:
             raise ValueError("the arrays of a minibatch do not agree with its shapes and sequence lengths")
