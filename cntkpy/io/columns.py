@@ -41,8 +41,17 @@ def summed_duplicates(rows: SparseRows) -> SparseRows:
 
 
 def _row_shape(stream: StreamInformation) -> tuple[int, ...]:
-    """Readers deliver sparse samples flat; the variable that receives them has the shape."""
+    """A sparse sample is held as one row, whatever its shape."""
     return (stream.dim,) if stream.is_sparse else stream.sample_shape
+
+
+def _sparse_receiver(shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    return SimpleNamespace(shape=shape, dtype=dtype, is_sparse=True, dynamic_axes=(None, None))
+
+
+def in_sample_shape(samples: Samples, stream: StreamInformation) -> Samples:
+    """Sparse samples of one row each, as rows of the last axis of their stream's shape."""
+    return to_samples(samples, _sparse_receiver(stream.sample_shape, stream.dtype))
 
 
 class SampleShelf(Shelf):
@@ -78,8 +87,7 @@ def _joined(sequences: Sequence[Any], stream: StreamInformation) -> tuple[Any, A
         if len({each.shape[1:] for each in sequences}) == 1:
             return _as_rows(np.concatenate(sequences), stream), [len(each) for each in sequences]
     elif all(map(sp.issparse, sequences)):
-        receiver: Any = SimpleNamespace(shape=(-1,), dtype=stream.dtype, is_sparse=True, dynamic_axes=(None, None))
-        samples = to_samples(sequences, receiver)
+        samples = to_samples(sequences, _sparse_receiver((-1,), stream.dtype))
         assert isinstance(samples.rows, SparseRows)
         return _as_rows(samples.rows.to_matrix(), stream), samples.lengths
     parts = [_as_rows(each, stream) for each in sequences]
@@ -94,7 +102,7 @@ def column_of(data: Any, stream: StreamInformation, copy: bool = False) -> Colum
     value = data if isinstance(data, Value) else getattr(data, "data", None)
     if isinstance(value, Value):
         rows, lengths = value.samples.rows, value.samples.lengths
-        data = rows.to_matrix() if isinstance(rows, SparseRows) else rows
+        data = rows.to_matrix().reshape((value.samples.count, -1)) if isinstance(rows, SparseRows) else rows
     if isinstance(data, list | tuple) and len(data):
         matrix, lengths = _joined(data, stream)
     else:

@@ -6,6 +6,7 @@ from typing import Any
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
 from cntkpy._runtime.values import Value
 from cntkpy.io.batcher import Batcher, checked_request
+from cntkpy.io.columns import in_sample_shape
 from cntkpy.io.corpus import ErrorBudget, ReadOptions, whole_number
 from cntkpy.io.joins import open_corpus
 from cntkpy.io.minibatch import (
@@ -108,6 +109,7 @@ class MinibatchSource(Source):
         self._is_infinite = max_samples == max_sweeps == INFINITELY_REPEAT
         self._infos = timeline.corpus.streams
         self._numbers = {info.name: number for number, info in enumerate(self._infos)}
+        self._shaped = [each.is_sparse and len(each.sample_shape) > 1 for each in self._infos]
         super().__init__()
 
     def stream_infos(self) -> list[StreamInformation]:
@@ -148,9 +150,12 @@ class MinibatchSource(Source):
         streams, sequences, sweep_end, _ = batch
         count, minibatch = len(sequences), {}
         for place, key in enumerate(input_map or self._infos):
-            samples = streams[numbers[place] if input_map else place]
+            number = numbers[place] if input_map else place
+            samples = streams[number]
             rows = samples.rows
             total = len(rows[0]) - 1 if isinstance(rows, tuple) else len(rows)
+            if self._shaped[number]:
+                samples = in_sample_shape(samples, self._infos[number])
             minibatch[key] = MinibatchData(Value.from_samples(samples), count, total, sweep_end)
         return minibatch
 

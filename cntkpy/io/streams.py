@@ -9,21 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from cntkpy._graph.record import Record
 from cntkpy._runtime.samples import MAX_SPARSE_WIDTH
 
-
-class StreamDefs(dict[str, Any]):
-    """A dictionary whose entries are also attributes: the streams of a deserializer, by name.
-
-    >>> C.io.StreamDefs(words=C.io.StreamDef("S0", shape=943, is_sparse=True)).words.dim
-    943
-    """
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(f"there is no {name!r} among {list(self)}") from None
+StreamDefs = Record  # the definitions of a deserializer's streams, by name
 
 
 def StreamDef(
@@ -37,7 +26,7 @@ def StreamDef(
     broadcast: bool | None = None,
     defines_mb_size: bool = False,
     max_sequence_length: int = 65535,
-) -> StreamDefs:
+) -> Record:
     """Describe one stream to a deserializer.
 
     Args:
@@ -64,7 +53,7 @@ def StreamDef(
         "mlf": mlf,
         "broadcast": broadcast,
     }
-    return StreamDefs(
+    return Record(
         {name: value for name, value in optional.items() if value is not None},
         stream_alias=field,
         is_sparse=is_sparse or mlf is not None,

@@ -3,7 +3,7 @@ import struct
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from reading import read_all
+from reading import read_all, sparse, text_file
 
 from cntkpy import io
 
@@ -36,6 +36,16 @@ def test_definitions_only_rename(tmp_path):
     (tmp_path / "data").write_bytes(packed())
     streams = io.StreamDefs(points=io.StreamDef("x", 99, True), unknown=io.StreamDef("z"))
     assert read_all(io.CBFDeserializer(tmp_path / "data", streams)) == {"points": DATA["x"], "ÿ": DATA["ÿ"]}
+
+
+def test_sparse_samples_of_higher_rank_are_stored_flat(tmp_path):
+    source = io.MinibatchSource(text_file(tmp_path, "0 |y 4:1\n0 |y 1:2\n", {"y": sparse((2, 3))}))
+    minibatch = source.next_minibatch(1)
+    assert minibatch[source["y"]].num_samples == 2
+    assert minibatch[source["y"]].asarray().tolist() == [[[[0, 0, 0], [0, 1, 0]], [[0, 2, 0], [0, 0, 0]]]]
+    with io.CBFWriter(tmp_path / "data", source.stream_infos()) as writer:
+        writer.write(minibatch)
+    assert read_all(io.CBFDeserializer(tmp_path / "data")) == {"y": [[[0, 0, 0, 0, 1, 0], [0, 2, 0, 0, 0, 0]]]}
 
 
 def test_a_repeated_index_adds_up(tmp_path):
