@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._graph.accumulators import Accumulators
 from cntkpy._graph.calls import BLOCK, COMBINE, Body, Call, Operation
 from cntkpy._graph.cloning import CloneMethod, clone_graph, replace_in_place
 from cntkpy._graph.evaluation import BackPropState, Evaluation, backward
@@ -246,6 +247,10 @@ class Function(Operators):
 
     def __lshift__(self, other: "Function") -> "Function":
         return other >> self
+
+    def on_epoch_start(self) -> None:
+        """Reset every `epoch_accumulator` that the outputs depend on."""
+        Accumulators(self.outputs).reset()
 
     def _plans(self) -> Evaluation:
         return self._evaluation or self.__dict__.setdefault("_evaluation", Evaluation())

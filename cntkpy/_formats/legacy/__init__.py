@@ -1,0 +1,1 @@
+"""CNTK's legacy (v1) model files, which NDL and BrainScript jobs wrote."""
