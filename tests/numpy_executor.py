@@ -43,7 +43,7 @@ def _reduce(node, x):
 
 
 def _store_rows(node, target, items, index):
-    table = target.reshape(-1, items[0].size).copy()
+    table = target.reshape(-1, node.inputs[1].size).copy()
     table[index[index >= 0]] = items[index >= 0]
     return table
 

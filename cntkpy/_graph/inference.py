@@ -134,6 +134,8 @@ def infer_types(
         return origins[variable]._type if isinstance(origins[variable], StoredVariable) else types[variable]
 
     seen: dict[Variable, object] = {}
+    # An error that comes of a wrong guess goes away in a later round.
+    errors: dict[Variable, ValueError] = {}
     for _ in range(_MOST_ROUNDS):
         changed = False
         for variable in computed:
@@ -146,12 +148,28 @@ def infer_types(
                 if seen.get(variable) == operand_types:
                     continue
                 seen[variable] = operand_types
-                type = result_types(variable.call, operand_types, [origins[x] for x in operands], guess)[variable.index]
+                errors.pop(variable, None)
+                if variable in flow.cuts and operand_types[0].shape == UNKNOWN_SHAPE:
+                    # The placeholder that the source replaced may have declared its shape.
+                    operand_types = [operand_types[0]._replace(shape=variable.shape), *operand_types[1:]]
+                try:
+                    found = result_types(variable.call, operand_types, [origins[x] for x in operands], guess)
+                except ValueError as error:
+                    if not flow.cuts:
+                        raise
+                    errors[variable] = error
+                    vague = [x._replace(shape=UNKNOWN_SHAPE) if x.dynamic_axes else x for x in operand_types]
+                    found = result_types(variable.call, vague, [origins[x] for x in operands], guess)
+                type = found[variable.index]
             changed |= type != types[variable]
             types[variable] = type
         if not (changed and flow.cuts):
-            return {variable: current(variable) for variable in computed}
-    raise ValueError("the shapes in a recurrence keep growing from step to step")
+            break
+    else:
+        raise next(iter(errors.values()), ValueError("the shapes in a recurrence keep growing from step to step"))
+    if errors:
+        raise next(iter(errors.values()))
+    return {variable: current(variable) for variable in computed}
 
 
 def settle_types(flow: Flow, within: set[Call] | None = None) -> None:

@@ -70,9 +70,11 @@ class RandomGraph:
             lambda: C.times(x, self.linear(other, (x.shape[-1], 2))) * 0.3,
             lambda: C.times_transpose(x, self.parameter((self.size(), x.shape[-1]), 0.3)),
             lambda: C.slice(x, axis, start, self.random.randint(start + 1, x.shape[axis]), choose([1, 1, 2, -1, -3])),
-            lambda: C.splice(x, C.tanh(x), self.fitted(other, x.shape) * self.parameter(x.shape[-1:]), axis=axis)
-            if len(x.shape) == 1
-            else C.splice(x, self.parameter(x.shape), axis=axis),
+            lambda: (
+                C.splice(x, C.tanh(x), self.fitted(other, x.shape) * self.parameter(x.shape[-1:]), axis=axis)
+                if len(x.shape) == 1
+                else C.splice(x, self.parameter(x.shape), axis=axis)
+            ),
             lambda: self.linear(C.splice(C.reshape(other, -1), C.reshape(x, -1)), (self.size(),)),
             lambda: C.transpose(x, self.random.sample(range(len(x.shape)), len(x.shape))),
             lambda: C.reshape(x, x.shape[::-1]),
@@ -103,11 +105,16 @@ class RandomGraph:
         states = [C.placeholder(self.shape(), self.steps.dynamic_axes) for _ in range(self.random.randint(1, 3))]
         inner = [driver, self.random.choice(values)]
         for state in states:
-            inner.append(C.sequence.delay(state, self.initial_state(state.shape), direction * self.random.randint(1, 2)))
+            inner.append(
+                C.sequence.delay(state, self.initial_state(state.shape), direction * self.random.randint(1, 2))
+            )
         cell = inner[2:]
         for _ in range(self.random.randint(0, 4)):
             cell.append(self.local(inner + cell, self.random.choice(cell[-2:])))
-        nexts = [C.tanh(self.linear(driver, state.shape) + self.fitted(cell[-1 - i % len(cell)], state.shape)) for i, state in enumerate(states)]
+        nexts = [
+            C.tanh(self.linear(driver, state.shape) + self.fitted(cell[-1 - i % len(cell)], state.shape))
+            for i, state in enumerate(states)
+        ]
         result = C.combine([*nexts, cell[-1]])
         result.replace_placeholders({s: n for s, n in zip(states, nexts, strict=True) if s in result.placeholders})
         return self.random.choice(result.outputs)

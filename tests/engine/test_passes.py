@@ -131,6 +131,9 @@ def test_an_unknown_pass_is_named(monkeypatch):
 def test_the_printer_and_the_verifier():
     x = ir.feed("x", ir.Type(np.dtype(np.float32), (2,), ir.BATCH))
     total = x + x
-    assert ir.describe([total]) == "%0: float32[<batch>, 2] = feed(key=x)\n%1: float32[<batch>, 2] = sum(%0, %0)\nreturn %1"
+    assert (
+        ir.describe([total])
+        == "%0: float32[<batch>, 2] = feed(key=x)\n%1: float32[<batch>, 2] = sum(%0, %0)\nreturn %1"
+    )
     with pytest.raises(AssertionError, match="does not have the type"):
         ir.verify([ir.Node(total.op, total.inputs, {}, x.type._replace(shape=(3,)))])

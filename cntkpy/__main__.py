@@ -1,0 +1,5 @@
+import sys
+
+from cntkpy.cli import main
+
+sys.exit(main())
