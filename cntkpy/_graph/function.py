@@ -365,15 +365,20 @@ def _variable_map(substitutions: Mapping[Any, Any]) -> dict[Variable, Variable]:
     return {key: as_variable(value, key.dtype) for key, value in zip(keys, substitutions.values(), strict=True)}
 
 
-def apply(operation: Operation, operands: Sequence[Any], name: str = "", **attributes: Any) -> Function:
-    """Call an operation. Numbers and arrays become constants of the other operands' type."""
+def as_operands(op_name: str, operands: Sequence[Any]) -> list[Variable]:
+    """Numbers and arrays become constants of the other operands' type."""
     if any(operand is None for operand in operands):
-        raise TypeError(f"{operation.name}: an operand is None")
+        raise TypeError(f"{op_name}: an operand is None")
     dtypes = [as_variable(operand).dtype for operand in operands if isinstance(operand, Operators)]
     if not dtypes and len(operands) > 1:
         dtypes = [np.float64 for operand in operands if getattr(operand, "dtype", None) == np.float64]
     dtype = next(filter(None, dtypes), None)
-    call = Call(operation, [as_variable(operand, dtype) for operand in operands], attributes, name)
+    return [as_variable(operand, dtype) for operand in operands]
+
+
+def apply(operation: Operation, operands: Sequence[Any], name: str = "", **attributes: Any) -> Function:
+    """Call an operation."""
+    call = Call(operation, as_operands(operation.name, operands), attributes, name)
     call.types = result_types(call, [operand._type for operand in call.operands], call.operands)
     return Function.of_call(call)
 

@@ -5,7 +5,7 @@ from typing import Any
 from cntkpy import _ir as ir
 from cntkpy._graph.calls import Operation
 from cntkpy._graph.function import Function, apply
-from cntkpy.ops.elementwise import complete_broadcast
+from cntkpy.ops.broadcasting import complete_broadcast
 from cntkpy.ops.reductions import along_last_axis
 
 __all__ = ["cross_entropy_with_softmax", "squared_error"]

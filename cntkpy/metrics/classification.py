@@ -7,7 +7,7 @@ from cntkpy import _ir as ir
 from cntkpy._graph.calls import Operation
 from cntkpy._graph.function import Function, apply
 from cntkpy.losses.simple import paired
-from cntkpy.ops.elementwise import complete_broadcast
+from cntkpy.ops.broadcasting import complete_broadcast
 from cntkpy.ops.reductions import along_last_axis
 
 __all__ = ["classification_error"]

@@ -3,6 +3,7 @@
 from cntkpy._graph.function import as_block, combine
 from cntkpy.ops import functions, sequence, shapes
 from cntkpy.ops.accumulator import *
+from cntkpy.ops.activations import *
 from cntkpy.ops.elementwise import *
 from cntkpy.ops.leaves import *
 from cntkpy.ops.products import *

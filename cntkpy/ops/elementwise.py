@@ -1,130 +1,110 @@
-"""Operations on each element. Operands broadcast as in NumPy, and along the batch and sequence axes."""
+"""Arithmetic and logic on each element. Operands broadcast as in NumPy, and along the batch and sequence axes."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from cntkpy import _ir as ir
-from cntkpy._graph.calls import Operation, Shape
-from cntkpy._graph.function import Function, apply
-from cntkpy._graph.variables import UNKNOWN_SHAPE, FreeDimension, InferredDimension, VariableType
+from cntkpy._graph.calls import Operation
+from cntkpy._graph.function import Function, apply, combine
+from cntkpy._graph.variables import as_dtype
+from cntkpy.ops.broadcasting import associative, binary, elementwise_operation, unary
+from cntkpy.ops.composites import composite
 
 __all__ = [
     "abs",
+    "acos",
     "alias",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "cast",
+    "ceil",
     "clip",
+    "cos",
+    "cosh",
+    "element_and",
     "element_divide",
+    "element_max",
+    "element_min",
+    "element_not",
+    "element_or",
     "element_select",
     "element_times",
+    "element_xor",
     "equal",
     "exp",
+    "floor",
     "greater",
+    "greater_equal",
     "less",
+    "less_equal",
     "log",
     "log_add_exp",
+    "mean",
     "minus",
     "negate",
+    "not_equal",
+    "ones_like",
     "plus",
+    "pow",
     "reciprocal",
-    "relu",
-    "sigmoid",
-    "softplus",
+    "round",
+    "sin",
+    "sinh",
     "sqrt",
     "square",
     "stop_gradient",
+    "sum",
+    "tan",
     "tanh",
+    "zeros_like",
 ]
 
+plus = associative(binary("plus", "Plus", "sum", "The sum.", "[1, 2], [[10], [20]]", "[[11.0, 12.0], [21.0, 22.0]]"))
+minus = binary("minus", "Minus", "difference", "The difference.", "[5, 7], 2", "[3.0, 5.0]")
+element_times = associative(
+    binary("element_times", "ElementTimes", "elementwise_product", "The product.", "[2, 3], 4", "[8.0, 12.0]")
+)
+log_add_exp = associative(
+    binary("log_add_exp", "LogPlus", "log_sum", "log(exp(left) + exp(right)), without overflow.", "999, 0", "999.0")
+)
 
-def _aligned_sizes(shapes: Sequence[Shape]) -> list[int]:
-    """For each axis from the last, the size that an open one takes from the others."""
-    columns = [[shape[-axis] for shape in shapes if len(shape) >= axis] for axis in range(1, max(map(len, shapes)) + 1)]
-    return [FreeDimension if max(sizes) <= 1 and FreeDimension in sizes else max(sizes) for sizes in columns]
+equal = binary("equal", "Equal", "equal", "1 if left == right.", "[1, 2], 2", "[0.0, 1.0]")
+not_equal = binary("not_equal", "NotEqual", "not_equal", "1 if left != right.", "[1, 2], 2", "[1.0, 0.0]")
+less = binary("less", "Less", "less", "1 if left < right.", "[1, 2], 2", "[1.0, 0.0]")
+less_equal = binary("less_equal", "LessEqual", "less_equal", "1 if left <= right.", "[1, 2], 2", "[1.0, 1.0]")
+greater = binary("greater", "Greater", "greater", "1 if left > right.", "[1, 2], 2", "[0.0, 0.0]")
+greater_equal = binary(
+    "greater_equal", "GreaterEqual", "greater_equal", "1 if left >= right.", "[1, 2], 2", "[0.0, 1.0]"
+)
 
+negate = unary("negate", "Negate", "negate", "-x.", "3", "-3.0")
+abs = unary("abs", "Abs", "abs", "The magnitude.", "[-3, 2]", "[3.0, 2.0]")
+reciprocal = unary("reciprocal", "Reciprocal", "reciprocal", "1 / x, and 0 at 0.", "[4, 0]", "[0.25, 0.0]")
+sqrt = unary("sqrt", "Sqrt", "sqrt", "The square root, and 0 for negative numbers.", "[9, -1]", "[3.0, 0.0]")
+exp = unary("exp", "Exp", "exp", "The exponential.", "1", "2.718")
+log = unary("log", "Log", "log", "The natural logarithm, and -85.1 below 1e-37.", "[1, 0]", "[0.0, -85.1]")
+sin = unary("sin", "Sin", "sin", "The sine.", "1", "0.841")
+cos = unary("cos", "Cos", "cosine", "The cosine.", "1", "0.54")
+tan = unary("tan", "Tan", "tan", "The tangent.", "1", "1.557")
+asin = unary("asin", "Asin", "asin", "The inverse sine.", "1", "1.571")
+acos = unary("acos", "Acos", "acos", "The inverse cosine.", "-1", "3.142")
+atan = unary("atan", "Atan", "atan", "The inverse tangent.", "1", "0.785")
+sinh = unary("sinh", "Sinh", "sinh", "The hyperbolic sine.", "1", "1.175")
+cosh = unary("cosh", "Cosh", "cosh", "The hyperbolic cosine.", "1", "1.543")
+tanh = unary("tanh", "Tanh", "tanh", "The hyperbolic tangent.", "1", "0.762")
+asinh = unary("asinh", "Asinh", "asinh", "The inverse hyperbolic sine.", "1", "0.881")
+atanh = unary("atanh", "Atanh", "atanh", "The inverse hyperbolic tangent.", "0.5", "0.549")
 
-def complete_broadcast(*shapes: Shape, **attributes: Any) -> list[Shape]:
-    sizes = _aligned_sizes(shapes)
-    return [
-        tuple(size if size > 0 else sizes[len(shape) - 1 - axis] for axis, size in enumerate(shape)) for shape in shapes
-    ]
-
-
-def _guess_broadcast(*types: VariableType, **attributes: Any) -> Shape | None:
-    known = [type.shape for type in types if type.shape != UNKNOWN_SHAPE]
-    # A scalar or a parameter may well be broadcast, so only data says what the shape is.
-    if not any(type.shape != UNKNOWN_SHAPE and type.dynamic_axes for type in types):
-        return None
-    shape = tuple(reversed(_aligned_sizes(known)))
-    return None if InferredDimension in shape else shape
-
-
-def elementwise_operation(name: str, formula: str | Callable[..., ir.Node]) -> Operation:
-    """An operation that is a row of the scalar table, or a function of IR nodes and attributes."""
-    compute = partial(ir.elementwise, formula) if isinstance(formula, str) else formula
-
-    def lower(*operands: ir.Node, **attributes: Any) -> ir.Node:
-        return compute(*ir.align_rows(*operands), **attributes)
-
-    return Operation(name, lower, complete_broadcast, _guess_broadcast)
-
-
-_PLUS = elementwise_operation("Plus", "sum")
-_MINUS = elementwise_operation("Minus", "difference")
-_TIMES = elementwise_operation("ElementTimes", "elementwise_product")
-_LOG_PLUS = elementwise_operation("LogPlus", "log_sum")
-_EQUAL = elementwise_operation("Equal", "equal")
-_LESS = elementwise_operation("Less", "less")
-_GREATER = elementwise_operation("Greater", "greater")
+_POW = elementwise_operation("Pow", "pow")
+_FLOOR = elementwise_operation("Floor", "floor")
 _SELECT = elementwise_operation("Select", "cond")
 _CLIP = elementwise_operation("Clip", lambda x, low, high: ir.scalar.clip(low, high, x))
-_NEGATE = elementwise_operation("Negate", "negate")
-_ABS = elementwise_operation("Abs", "abs")
-_RECIPROCAL = elementwise_operation("Reciprocal", "reciprocal")
-_SQRT = elementwise_operation("Sqrt", "sqrt")
-_EXP = elementwise_operation("Exp", "exp")
-_LOG = elementwise_operation("Log", "log")
-_RELU = elementwise_operation("ReLU", "linear_rectifier")
-_SIGMOID = elementwise_operation("StableSigmoid", "sigmoid")
-_TANH = elementwise_operation("Tanh", "tanh")
 _ALIAS = elementwise_operation("NoOp", lambda x: x)
 _STOP_GRADIENT = elementwise_operation("StopGradient", lambda x: ir.detach(ir.dense(x)))
-
-
-def _chain(operation: Operation, operands: Sequence[Any], name: str) -> Function:
-    """A binary operation over two or more operands. CNTK also takes the name as a last positional argument."""
-    if isinstance(operands[-1], str):
-        *operands, name = operands
-    result = operands[0]
-    for position, operand in enumerate(operands[1:], 2):
-        result = apply(operation, [result, operand], name if position == len(operands) else "")
-    return result
-
-
-def plus(left: Any, right: Any, *more: Any, name: str = "") -> Function:
-    """The sum.
-
-    >>> C.plus([1, 2], [[10], [20]]).eval().tolist()
-    [[11.0, 12.0], [21.0, 22.0]]
-    """
-    return _chain(_PLUS, [left, right, *more], name)
-
-
-def minus(left: Any, right: Any, name: str = "") -> Function:
-    """The difference.
-
-    >>> C.minus([5, 7], 2).eval().tolist()
-    [3.0, 5.0]
-    """
-    return apply(_MINUS, [left, right], name)
-
-
-def element_times(left: Any, right: Any, *more: Any, name: str = "") -> Function:
-    """The product.
-
-    >>> C.element_times([2, 3], [4, 5]).eval().tolist()
-    [8.0, 15.0]
-    """
-    return _chain(_TIMES, [left, right, *more], name)
+_FILLED = elementwise_operation("ConstantOp", lambda x, value: ir.filled(value, x.type))
+_CAST = Operation("Cast", ir.cast, guess_shape=_FILLED.guess_shape, mixes_types=True)
 
 
 def element_divide(left: Any, right: Any, name: str = "") -> Function:
@@ -133,44 +113,52 @@ def element_divide(left: Any, right: Any, name: str = "") -> Function:
     >>> C.element_divide([3, 3], [2, 0]).eval().tolist()
     [1.5, 0.0]
     """
-    left, right = apply(_TIMES, [left, right]).root_function.inputs
-    return element_times(left, reciprocal(right), name=name)
+    return composite("ElementDivide", lambda x, y: x * reciprocal(y), [left, right], name)
 
 
-def log_add_exp(left: Any, right: Any, *more: Any, name: str = "") -> Function:
-    """log(exp(left) + exp(right)), without overflow.
+def pow(base: Any, exponent: Any, name: str = "") -> Function:
+    """The power. 0 to any power but 0 is 0.
 
-    >>> C.log_add_exp([1000], [0]).eval().tolist()
-    [1000.0]
+    >>> C.pow([-2, 0], [3, -1]).eval().tolist()
+    [-8.0, 0.0]
     """
-    return _chain(_LOG_PLUS, [left, right, *more], name)
+    return apply(_POW, [base, exponent], name)
 
 
-def equal(left: Any, right: Any, name: str = "") -> Function:
-    """1 where the operands are equal, else 0.
+def square(x: Any, name: str = "") -> Function:
+    """x * x.
 
-    >>> C.equal([1, 2], 2).eval().tolist()
-    [0.0, 1.0]
+    >>> C.square([-3]).eval().tolist()
+    [9.0]
     """
-    return apply(_EQUAL, [left, right], name)
+    return element_times(x, x, name=name)
 
 
-def less(left: Any, right: Any, name: str = "") -> Function:
-    """1 where left < right, else 0.
+def floor(arg: Any, name: str = "") -> Function:
+    """Round down.
 
-    >>> C.less([1, 2], 2).eval().tolist()
-    [1.0, 0.0]
+    >>> C.floor([-1.5, 1.5]).eval().tolist()
+    [-2.0, 1.0]
     """
-    return apply(_LESS, [left, right], name)
+    return apply(_FLOOR, [arg], name)
 
 
-def greater(left: Any, right: Any, name: str = "") -> Function:
-    """1 where left > right, else 0.
+def ceil(arg: Any, name: str = "") -> Function:
+    """Round up.
 
-    >>> C.greater([2, 3], 2).eval().tolist()
-    [0.0, 1.0]
+    >>> C.ceil([-1.5, 1.5]).eval().tolist()
+    [-1.0, 2.0]
     """
-    return apply(_GREATER, [left, right], name)
+    return negate(floor(negate(arg)), name)
+
+
+def round(arg: Any, name: str = "") -> Function:
+    """Round to the nearest whole number, and halves upward.
+
+    >>> C.round([-1.5, 2.5]).eval().tolist()
+    [-1.0, 3.0]
+    """
+    return floor(plus(arg, 0.5), name)
 
 
 def element_select(flag: Any, value_if_true: Any, value_if_false: Any, name: str = "") -> Function:
@@ -191,105 +179,113 @@ def clip(x: Any, min_value: Any, max_value: Any, name: str = "") -> Function:
     return apply(_CLIP, [x, min_value, max_value], name)
 
 
-def negate(x: Any, name: str = "") -> Function:
-    """-x.
+@associative
+def element_max(left: Any, right: Any, name: str = "") -> Function:
+    """The largest operand. In a tie, the later one gets the gradient.
 
-    >>> C.negate([3]).eval().tolist()
-    [-3.0]
+    >>> C.element_max([1, 5], 2, [0, 7]).eval().tolist()
+    [2.0, 7.0]
     """
-    return apply(_NEGATE, [x], name)
+    return composite("ElementMax", lambda x, y: element_select(greater(x, y), x, y), [left, right], name)
 
 
-def abs(x: Any, name: str = "") -> Function:
-    """The magnitude.
+@associative
+def element_min(left: Any, right: Any, name: str = "") -> Function:
+    """The smallest operand. In a tie, the later one gets the gradient.
 
-    >>> C.abs([-3, 2]).eval().tolist()
-    [3.0, 2.0]
+    >>> C.element_min([1, 5], 2).eval().tolist()
+    [1.0, 2.0]
     """
-    return apply(_ABS, [x], name)
+    return composite("ElementMin", lambda x, y: element_select(less(x, y), x, y), [left, right], name)
 
 
-def reciprocal(x: Any, name: str = "") -> Function:
-    """1 / x, and 0 at 0.
+def _logic(op_name: str, join: Callable[..., Function], x: Any, y: Any, name: str) -> Function:
+    return composite(op_name, lambda x, y: join(greater(x, 0), greater(y, 0)), [x, y], name)
 
-    >>> C.reciprocal([4, 0]).eval().tolist()
-    [0.25, 0.0]
+
+def element_and(x: Any, y: Any, name: str = "") -> Function:
+    """1 where both operands are positive, else 0.
+
+    >>> C.element_and([-1, 2], 3).eval().tolist()
+    [0.0, 1.0]
     """
-    return apply(_RECIPROCAL, [x], name)
+    return _logic("And", element_times, x, y, name)
 
 
-def square(x: Any, name: str = "") -> Function:
-    """x * x.
+def element_or(x: Any, y: Any, name: str = "") -> Function:
+    """1 where either operand is positive, else 0.
 
-    >>> C.square([-3]).eval().tolist()
-    [9.0]
+    >>> C.element_or([-1, 2], 0).eval().tolist()
+    [0.0, 1.0]
     """
-    return element_times(x, x, name=name)
+    return _logic("Or", lambda x, y: greater(x + y, 0), x, y, name)
 
 
-def sqrt(x: Any, name: str = "") -> Function:
-    """The square root, and 0 for negative numbers.
+def element_xor(x: Any, y: Any, name: str = "") -> Function:
+    """1 where just one operand is positive, else 0.
 
-    >>> C.sqrt([9, -1]).eval().tolist()
-    [3.0, 0.0]
+    >>> C.element_xor([-1, 2], 3).eval().tolist()
+    [1.0, 0.0]
     """
-    return apply(_SQRT, [x], name)
+    return _logic("Xor", not_equal, x, y, name)
 
 
-def exp(x: Any, name: str = "") -> Function:
-    """The exponential.
+def element_not(x: Any, name: str = "") -> Function:
+    """0 where x is positive, else 1.
 
-    >>> C.exp([0]).eval().tolist()
-    [1.0]
+    >>> C.element_not([-1, 0, 2]).eval().tolist()
+    [1.0, 1.0, 0.0]
     """
-    return apply(_EXP, [x], name)
+    return composite("Not", lambda x: 1 - greater(x, 0), [x], name)
 
 
-def log(x: Any, name: str = "") -> Function:
-    """The natural logarithm, and -85.1 below 1e-37.
+def _total(terms: Sequence[Any]) -> Function:
+    return plus(*terms) if len(terms) > 1 else alias(terms[0])
 
-    >>> C.log([1, 0]).eval()
-    array([  0. , -85.1], dtype=float32)
+
+def sum(*operands: Any, name: str = "") -> Function:
+    """The sum of the operands, which may also come as one list.
+
+    >>> C.sum([1, 2], [3, 4], 10).eval().tolist()
+    [14.0, 16.0]
     """
-    return apply(_LOG, [x], name)
+    return composite("Sum", lambda *terms: _total(terms), combine(*operands).outputs, name)
 
 
-def relu(x: Any, name: str = "") -> Function:
-    """max(x, 0).
+def mean(*operands: Any, name: str = "") -> Function:
+    """The mean of the operands, which may also come as one list.
 
-    >>> C.relu([-2, 3]).eval().tolist()
-    [0.0, 3.0]
+    >>> C.mean([1, 2], [3, 4]).eval().tolist()
+    [2.0, 3.0]
     """
-    return apply(_RELU, [x], name)
+    return composite("Mean", lambda *terms: _total(terms) / len(terms), combine(*operands).outputs, name)
 
 
-def sigmoid(x: Any, name: str = "") -> Function:
-    """1 / (1 + exp(-x)).
+def zeros_like(x: Any, name: str = "") -> Function:
+    """Zeros, with the shape and the dynamic axes of x.
 
-    >>> C.sigmoid([0, 100]).eval().tolist()
-    [0.5, 1.0]
+    >>> C.zeros_like([3, 4]).eval().tolist()
+    [0.0, 0.0]
     """
-    return apply(_SIGMOID, [x], name)
+    return apply(_FILLED, [x], name, value=0.0)
 
 
-def tanh(x: Any, name: str = "") -> Function:
-    """The hyperbolic tangent.
+def ones_like(x: Any, name: str = "") -> Function:
+    """Ones, with the shape and the dynamic axes of x.
 
-    >>> C.tanh([0, -100]).eval().tolist()
-    [0.0, -1.0]
+    >>> C.ones_like([3, 4]).eval().tolist()
+    [1.0, 1.0]
     """
-    return apply(_TANH, [x], name)
+    return apply(_FILLED, [x], name, value=1.0)
 
 
-def softplus(x: Any, steepness: float = 1, name: str = "") -> Function:
-    """log(1 + exp(steepness * x)) / steepness.
+def cast(node_input: Any, dtype: Any, name: str = "") -> Function:
+    """The same numbers as float32 or float64.
 
-    >>> C.softplus([50]).eval().tolist()
-    [50.0]
+    >>> C.cast([1], np.float64).eval().dtype
+    dtype('float64')
     """
-    if steepness == 1:
-        return log_add_exp(x, 0, name=name)
-    return element_times(1 / steepness, log_add_exp(element_times(steepness, x), 0), name=name)
+    return apply(_CAST, [node_input], name, dtype=as_dtype(dtype))
 
 
 def alias(x: Any, name: str = "") -> Function:

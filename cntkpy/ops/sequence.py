@@ -9,7 +9,8 @@ from cntkpy._graph.calls import Operation
 from cntkpy._graph.function import Function, apply
 from cntkpy._graph.lowering import start_of_delay
 from cntkpy._graph.variables import DEFAULT_DTYPE, Variable
-from cntkpy.ops.elementwise import alias, complete_broadcast
+from cntkpy.ops.broadcasting import complete_broadcast
+from cntkpy.ops.elementwise import alias
 
 __all__ = ["broadcast_as", "delay", "first", "future_value", "input_variable", "last", "past_value", "reduce_sum"]
 

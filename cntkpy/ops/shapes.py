@@ -8,13 +8,43 @@ from typing import Any
 import numpy as np
 
 from cntkpy import _ir as ir
-from cntkpy._graph.axis import NEW_LEADING_AXIS, Axis, static_index
+from cntkpy._graph.axis import BATCH_AXIS, NEW_LEADING_AXIS, Axis, static_index
 from cntkpy._graph.calls import Operation
 from cntkpy._graph.function import Function, apply
 from cntkpy._graph.variables import as_shape
 from cntkpy._ir.views import with_rank
+from cntkpy.ops.composites import composite
 
-__all__ = ["reshape", "slice", "splice", "transpose"]
+__all__ = [
+    "CONSTANT_PAD",
+    "REFLECT_PAD",
+    "SYMMETRIC_PAD",
+    "depth_to_space",
+    "expand_dims",
+    "flatten",
+    "pad",
+    "reshape",
+    "slice",
+    "space_to_depth",
+    "splice",
+    "squeeze",
+    "swapaxes",
+    "transpose",
+]
+
+
+CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD = range(3)
+
+
+def axis_number(axis: Any) -> int:
+    return axis.static_axis_index() if isinstance(axis, Axis) else operator.index(axis)
+
+
+def _boundary_after(axis: Any) -> Any:
+    """As `reshape` takes it."""
+    if axis == NEW_LEADING_AXIS:
+        return 0
+    return NEW_LEADING_AXIS if axis_number(axis) == -1 else axis_number(axis) + 1
 
 
 def _reshape(x: ir.Node, shape: tuple[int, ...], begin_axis: Any, end_axis: Any) -> ir.Node:
@@ -22,9 +52,8 @@ def _reshape(x: ir.Node, shape: tuple[int, ...], begin_axis: Any, end_axis: Any)
 
     def boundary(axis: Any, default: int) -> int:
         if axis is None or axis == NEW_LEADING_AXIS:
-            return default if axis is None else 0
-        index = axis.static_axis_index() if isinstance(axis, Axis) else operator.index(axis)
-        return rank if index == rank else static_index(index, rank)
+            return default if axis is None else rank
+        return rank if axis_number(axis) == rank else static_index(axis, rank)
 
     begin, end = boundary(begin_axis, 0), boundary(end_axis, rank)
     if begin > end or sum(size < 0 for size in shape) > 1:
@@ -50,7 +79,7 @@ def _splice(*parts: ir.Node, axis: Any) -> ir.Node:
     rank = max(len(part.shape) for part in parts)
     if axis == NEW_LEADING_AXIS:
         axis = -rank - 1
-    index = axis.static_axis_index() if isinstance(axis, Axis) else operator.index(axis)
+    index = axis_number(axis)
     rank = max(rank, -index, 1)
     position, padded = static_index(index, rank), [with_rank(part, rank) for part in ir.align_rows(*parts)]
     sizes = [max(sizes) for sizes in zip(*(part.shape for part in padded), strict=True)]
@@ -60,10 +89,47 @@ def _splice(*parts: ir.Node, axis: Any) -> ir.Node:
     )
 
 
+def _transpose(x: ir.Node, order: tuple[Any, ...] | None = None, swapped: tuple[Any, ...] = ()) -> ir.Node:
+    if order is None:
+        # A negative axis in front of the first is a new one, so that a vector can become a column.
+        x = with_rank(x, max(len(x.shape), *(-axis_number(axis) for axis in swapped)))
+        first, second = (static_index(axis, len(x.shape)) for axis in swapped)
+        order = tuple({first: second, second: first}.get(axis, axis) for axis in range(len(x.shape)))
+    return ir.transpose(x, [static_index(axis, len(x.shape)) for axis in order])
+
+
+def _squeeze(x: ir.Node, axes: tuple[Any, ...] | None) -> ir.Node:
+    ones = {axis for axis, size in enumerate(x.shape) if size == 1}
+    dropped = ones if axes is None else {static_index(axis, len(x.shape)) for axis in axes}
+    if dropped - ones:
+        raise ValueError(f"axis {min(dropped - ones)} does not have size 1")
+    return ir.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def _pad(x: ir.Node, pattern: tuple[tuple[int, int], ...], mode: int, constant_value: float) -> ir.Node:
+    if len(pattern) != len(x.shape):
+        raise ValueError(f"the pattern has {len(pattern)} pairs, but there must be one for each axis")
+    edge = int(mode == REFLECT_PAD)
+
+    def margin(x: ir.Node, axis: int, count: int, mirrored_start: int) -> list[ir.Node]:
+        if count == 0:
+            return []
+        if mode == CONSTANT_PAD:
+            return [ir.filled(constant_value, x.type._replace(shape=(*x.shape[:axis], count, *x.shape[axis + 1 :])))]
+        if count + edge > x.shape[axis]:
+            raise ValueError(f"axis {axis} is too short to mirror {count} elements")
+        return [ir.slice_axis(x, axis, mirrored_start, count, -1)]
+
+    for axis, (before, after) in reversed(list(enumerate(pattern))):
+        head, foot = margin(x, axis, before, before - 1 + edge), margin(x, axis, after, x.shape[axis] - 1 - edge)
+        x = ir.concat([*head, x, *foot], axis)
+    return x
+
+
 _RESHAPE = Operation("Reshape", _reshape)
-_TRANSPOSE = Operation(
-    "TransposeAxes", lambda x, order: ir.transpose(x, [static_index(axis, len(x.shape)) for axis in order])
-)
+_TRANSPOSE = Operation("TransposeAxes", _transpose)
+_SQUEEZE = Operation("Squeeze", _squeeze)
+_PAD = Operation("Pad", _pad)
 _SLICE = Operation("Slice", _slice)
 _SPLICE = Operation("Splice", _splice)
 
@@ -83,7 +149,98 @@ def transpose(x: Any, perm: Any, name: str = "") -> Function:
     >>> C.transpose([[1, 2]], (1, 0)).eval().tolist()
     [[1.0], [2.0]]
     """
+    if not np.iterable(perm):
+        raise TypeError(f"transpose takes an order of all the axes, not {perm!r}; swapaxes exchanges two")
     return apply(_TRANSPOSE, [x], name, order=tuple(perm))
+
+
+def swapaxes(x: Any, axis1: Any = 0, axis2: Any = 1, name: str = "") -> Function:
+    """Exchange two axes.
+
+    >>> C.swapaxes([[1, 2]]).eval().tolist()
+    [[1.0], [2.0]]
+    """
+    return apply(_TRANSPOSE, [x], name, swapped=(axis1, axis2))
+
+
+def squeeze(x: Any, axes: Any = None, name: str = "") -> Function:
+    """Drop the given axes of size 1, or all of them.
+
+    >>> C.squeeze([[[1], [2]]], 0).eval().tolist()
+    [[1.0], [2.0]]
+    """
+    return apply(_SQUEEZE, [x], name, axes=None if axes is None else tuple(axes) if np.iterable(axes) else (axes,))
+
+
+def expand_dims(x: Any, axis: Any, name: str = "") -> Function:
+    """Add an axis of size 1. As in CNTK, and unlike NumPy, it comes *after* axis `axis`.
+
+    >>> C.expand_dims(np.ones((2, 3)), 0).shape, C.expand_dims(np.ones((2, 3)), -3).shape
+    ((2, 1, 3), (1, 2, 3))
+    """
+    place = _boundary_after(axis)
+    return composite("ExpandDims", lambda x: reshape(x, 1, place, place), [x], name)
+
+
+def flatten(x: Any, axis: Any = None, name: str = "") -> Function:
+    """A matrix whose rows are the axes before `axis`. As in CNTK, a negative `axis` itself counts among those.
+
+    >>> C.flatten(np.ones((2, 3, 4))).shape, C.flatten(np.ones((2, 3, 4)), 2).shape
+    ((1, 24), (6, 4))
+    """
+    axis = 0 if axis is None else -1 if axis == BATCH_AXIS else axis_number(axis)
+    split = axis if axis >= 0 else _boundary_after(axis)
+    return composite("Flatten", lambda x: reshape(reshape(x, -1, split), -1, 0, -1), [x], name, axis=axis)
+
+
+def pad(x: Any, pattern: Any, mode: int = CONSTANT_PAD, constant_value: float = 0, name: str = "") -> Function:
+    """Lengthen each axis by its pair (before, after): with a constant, or mirrored without or with the edge.
+
+    >>> C.pad([1, 2, 3], [(2, 1)], C.REFLECT_PAD).eval().tolist()
+    [3.0, 2.0, 1.0, 2.0, 3.0, 2.0]
+    """
+    pairs = tuple(tuple(map(operator.index, pair)) for pair in pattern)
+    if any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
+        raise ValueError(f"pad: the pattern is a pair of counts for each axis, not {pattern}")
+    if mode not in (CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD):
+        raise ValueError(f"pad: the mode is CONSTANT_PAD, REFLECT_PAD or SYMMETRIC_PAD, not {mode!r}")
+    return apply(_PAD, [x], name, pattern=pairs, mode=int(mode), constant_value=float(constant_value))
+
+
+def _block_size(op_name: str, size: Any) -> int:
+    if size < 1 or size != int(size):
+        raise ValueError(f"{op_name}: block_size must be a positive integer, not {size}")
+    return int(size)
+
+
+def depth_to_space(operand: Any, block_size: int, name: str = "") -> Function:
+    """Spread the channels of a (channels, height, width) image over square blocks of pixels.
+
+    >>> C.depth_to_space(np.arange(4).reshape(4, 1, 1), 2).eval().tolist()
+    [[[0.0, 1.0], [2.0, 3.0]]]
+    """
+    size = _block_size("depth_to_space", block_size)
+
+    def definition(x: Any) -> Function:
+        blocks = transpose(reshape(x, (size, size, -1), 0, 1), (2, 3, 0, 4, 1))
+        return reshape(reshape(blocks, -1, 3), -1, 1, 3)
+
+    return composite("DepthToSpace", definition, [operand], name, block_size=size)
+
+
+def space_to_depth(operand: Any, block_size: int, name: str = "") -> Function:
+    """The reverse of `depth_to_space`.
+
+    >>> C.space_to_depth([[[0, 1], [2, 3]]], 2).eval().tolist()
+    [[[0.0]], [[1.0]], [[2.0]], [[3.0]]]
+    """
+    size = _block_size("space_to_depth", block_size)
+
+    def definition(x: Any) -> Function:
+        blocks = reshape(reshape(x, (-1, size), 2, 3), (-1, size), 1, 2)
+        return reshape(transpose(blocks, (2, 4, 0, 1, 3)), -1, 0, 3)
+
+    return composite("SpaceToDepth", definition, [operand], name, block_size=size)
 
 
 def slice(x: Any, axis: Any, begin_index: Any, end_index: Any, strides: Any = None, name: str = "") -> Function:
