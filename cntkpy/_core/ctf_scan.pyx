@@ -436,6 +436,7 @@ cdef class Indexer(Scanner):
 cdef struct Buffer:
     char* items
     int64_t capacity
+    int64_t next_capacity  # the least that it grows to
     int number  # of its array in Parser.arrays
 
 
@@ -471,31 +472,37 @@ cdef class Parser(Scanner):
         for field, dim, is_sparse in streams:
             memset(&stream, 0, sizeof(stream))
             stream.dim, stream.is_sparse = dim, is_sparse
-            # Room for the most that such a text can hold. Pages that are never written cost nothing.
-            stream.starts = self.new_buffer(sequences + 1, np.int64)
-            stream.indptr = self.new_buffer(min(lines, text_bytes // 2) + 2 if is_sparse else 1, np.int64)
-            stream.indices = self.new_buffer(text_bytes // 4 + 1 if is_sparse else 0, np.int32)
-            room = text_bytes // 4 + 1 if is_sparse else min(lines * dim, text_bytes // 2)
-            stream.data = self.new_buffer(room, dtype)
+            # One-hot samples fit exactly. Others get room for all that the text can hold: unwritten pages cost nothing.
+            samples = min(lines, text_bytes // 2) + 1
+            stream.starts = self.new_buffer(sequences + 1, 0, np.int64)
+            stream.indptr = self.new_buffer(samples + 1 if is_sparse else 1, 0, np.int64)
+            stream.indices = self.new_buffer(samples if is_sparse else 0, text_bytes // 4, np.int32)
+            room = samples if is_sparse else min(lines * dim, text_bytes // 2)
+            stream.data = self.new_buffer(room, text_bytes // 4, dtype)
             (<int64_t*>stream.starts.items)[0] = (<int64_t*>stream.indptr.items)[0] = 0
             self.streams.push_back(stream)
             self.names.push_back(field)
 
-    cdef Buffer new_buffer(self, int64_t capacity, dtype):
+    cdef Buffer new_buffer(self, int64_t capacity, int64_t next_capacity, dtype):
         cdef cnp.ndarray array = np.empty(capacity, dtype)
         self.arrays.append(array)
-        return Buffer(<char*>cnp.PyArray_DATA(array), capacity, len(self.arrays) - 1)
+        return Buffer(<char*>cnp.PyArray_DATA(array), capacity, next_capacity, len(self.arrays) - 1)
 
     cdef cnp.ndarray resize(self, Buffer* buffer, int64_t capacity):
         cdef cnp.ndarray array = self.arrays[buffer.number]
-        array.resize(capacity, refcheck=False)
+        if capacity <= buffer.capacity:
+            array.resize(capacity, refcheck=False)
+        else:
+            # Growing in place would fill all the new room with zeros.
+            array = self.arrays[buffer.number] = np.empty(capacity, array.dtype)
+            memcpy(cnp.PyArray_DATA(array), buffer.items, buffer.capacity * cnp.PyArray_ITEMSIZE(array))
         buffer.items, buffer.capacity = <char*>cnp.PyArray_DATA(array), capacity
         return array
 
     cdef inline int reserve(self, Buffer* buffer, int64_t count) except -1 nogil:
         if count > buffer.capacity:
             with gil:
-                self.resize(buffer, max(count, buffer.capacity * 3 // 2))
+                self.resize(buffer, max(count, buffer.next_capacity, buffer.capacity * 3 // 2))
         return 0
 
     cdef int report_start(self, FaultKind kind, Text at) except -1 nogil:
