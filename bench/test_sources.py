@@ -1,0 +1,78 @@
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from workloads import sources
+
+from cntkpy import io
+
+each_peer = pytest.mark.parametrize("peer", ["cntkpy", "cntk"])
+WINDOW_MEGABYTES = 32
+
+
+@pytest.fixture(scope="module")
+def data_file(tmp_path_factory):
+    """``data_file(kind, megabytes of text, "ctf" or "cbf")`` is the path of a generated file."""
+    folder = tmp_path_factory.mktemp("sources")
+
+    @functools.cache
+    def generate(kind, megabytes, form):
+        path = str(folder / f"{kind}{megabytes}.{form}")
+        if form == "ctf":
+            sources.write_text(path, kind, megabytes)
+            return path
+        text = sources.deserializer(io, generate(kind, megabytes, "ctf"), kind)
+        source = io.MinibatchSource(text, randomize=False, max_sweeps=1)
+        with io.CBFWriter(path, source.stream_infos()) as writer:
+            while minibatch := source.next_minibatch(20000):
+                writer.write(minibatch)
+        return path
+
+    yield generate
+    for path in folder.iterdir():
+        path.unlink()
+
+
+@each_peer
+@pytest.mark.parametrize("form", ["ctf", "cbf"])
+@pytest.mark.parametrize(
+    ("kind", "megabytes"),
+    [("pixels", 128), ("decimals", 128), ("sentences", 128), ("points", 16), ("pixels", 2), ("sentences", 2)],
+)
+def test_first_sweep(measure, data_file, peer, form, kind, megabytes):
+    title = f"First shuffled sweep, {megabytes} MB of {kind}" + (" as CBF" if form == "cbf" else "")
+    measure(title, peer, "sources.first_sweep", peer, data_file(kind, megabytes, form), kind, rounds=5)
+
+
+@each_peer
+@pytest.mark.parametrize(
+    ("kind", "size", "truncation"), [("points", 25, 0), ("pixels", 64, 0), ("sentences", 70, 0), ("sentences", 640, 20)]
+)
+def test_minibatch(measure, data_file, peer, kind, size, truncation):
+    title = f"Next minibatch of {size} samples of {kind}" + (f", truncated to {truncation}" if truncation else "")
+    measure(title, peer, "sources.minibatch", peer, data_file(kind, 2, "ctf"), kind, size, truncation)
+
+
+@each_peer
+def test_from_data(measure, peer):
+    measure("Next minibatch of 64 samples from arrays", peer, "sources.from_data", peer, 64)
+
+
+@each_peer
+def test_user_deserializer(measure, peer):
+    measure("Shuffled sweep of a user's deserializer", peer, "sources.user_deserializer", peer)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+@pytest.mark.parametrize("windows", [1, 3, 10])
+@pytest.mark.parametrize("kind", ["decimals", "sentences"])
+def test_time_follows_the_file_and_memory_the_window(measure, data_file, kind, windows):
+    path = data_file(kind, windows * WINDOW_MEGABYTES, "ctf")
+    script = f"from workloads import sources; print(sources.peak_growth('cntkpy', {path!r}, {kind!r}))"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
+    megabytes = float(subprocess.check_output([sys.executable, "-c", script], env=environment))
+    title = f"Sweep of {kind}, {windows} x its {WINDOW_MEGABYTES} MB window: peak memory +{megabytes:.0f} MB"
+    measure(title, "cntkpy", "sources.first_sweep", "cntkpy", path, kind, True, rounds=3)
