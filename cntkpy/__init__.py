@@ -31,6 +31,7 @@ from cntkpy.core import *
 from cntkpy.default_options import *
 from cntkpy.device import *
 from cntkpy.initializer import *
+from cntkpy.io import INFINITELY_REPEAT, MinibatchData
 from cntkpy.learners import *
 from cntkpy.losses import *
 from cntkpy.metrics import *
