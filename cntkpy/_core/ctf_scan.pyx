@@ -494,8 +494,9 @@ cdef class Parser(Scanner):
             array.resize(capacity, refcheck=False)
         else:
             # Growing in place would fill all the new room with zeros.
-            array = self.arrays[buffer.number] = np.empty(capacity, array.dtype)
+            array = np.empty(capacity, array.dtype)
             memcpy(cnp.PyArray_DATA(array), buffer.items, buffer.capacity * cnp.PyArray_ITEMSIZE(array))
+            self.arrays[buffer.number] = array
         buffer.items, buffer.capacity = <char*>cnp.PyArray_DATA(array), capacity
         return array
 

@@ -137,6 +137,12 @@ def test_lines_longer_than_a_read(tmp_path):
     assert read_all(text_file(tmp_path, text, {"x": dense(100_000)}))["x"] == rows.tolist()
 
 
+def test_sparse_samples_with_many_values(tmp_path):
+    rows = np.random.default_rng(2).integers(0, 3, (2000, 1, 40))
+    text = "".join(f"|y {' '.join(f'{index}:{row[index]}' for index in np.flatnonzero(row))}\n" for (row,) in rows)
+    assert read_all(text_file(tmp_path, text, {"y": sparse(40)}))["y"] == rows.tolist()
+
+
 def test_short_samples_are_padded_with_one_warning(tmp_path):
     with pytest.warns(io.DataWarning, match="line 2, stream 'x': expected 3 values, found 1") as warned:
         found = read_all(text_file(tmp_path, "|x 1 2 3\n|x 4\n|x\n", {"x": dense(3)}, chunkSizeInBytes=1), max_sweeps=2)
