@@ -25,6 +25,8 @@ cdef int multiply_dense(
     cdef int64_t[2] options = [0, 0]
     cdef Py_ssize_t itemsize = cnp.PyArray_ITEMSIZE(c)
     cdef bint flipped = cnp.PyArray_STRIDE(c, 1) != itemsize and cnp.PyArray_DIM(c, 1) > 1
+    if cnp.PyArray_DIM(c, 0) == 0 or cnp.PyArray_DIM(c, 1) == 0:
+        return 0
     if (flipped and cnp.PyArray_STRIDE(c, 0) != itemsize) or may_overlap(a, c) or may_overlap(b, c):
         product = np.empty_like(c, order="C")
         multiply_dense(1, a, transpose_a, b, transpose_b, 0, product)

@@ -103,7 +103,7 @@ cdef void product_share(void* argument, Share* share) noexcept nogil:
         while True:
             multiply_group(job, share, start, stop, panel, count, inner, min(depth, g.k - inner))
             inner += depth
-            if g.m > 64 and share.team.interrupted(share.team):
+            if share.team.interrupted(share.team):
                 return
             if inner >= g.k:
                 break
@@ -158,7 +158,7 @@ cdef int product_kernel(const Call* call, Team* team) noexcept nogil:
             g.m, rows = g.m * rows, 1
     for row in range(rows):
         multiply(&g, call.options[0], team)
-        if row % 64 == 63 and team.interrupted(team):
+        if rows > 1 and team.interrupted(team):
             break
         g.a += a.row_stride * sizeof(real)
         g.b += b.row_stride * sizeof(real)
