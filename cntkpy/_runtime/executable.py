@@ -25,7 +25,7 @@ def input_node(key: Any, type: ir.Type) -> ir.Node:
             ir.feed(SparsePart(key, part), ir.Type(np.dtype(dtype), (), ir.Rows(part, key)))
             for part, dtype in (("indptr", np.int64), ("indices", np.int32), ("data", type.dtype))
         ]
-        complaint = f"data for {key!r}: the sparse index {{}} is not within the {type.shape[-1]} columns"
+        complaint = f"data for {key!r}: sparse index or offset {{}} is out of range for shape {type.shape}"
         node = ir.sparse_rows(parts[0], parts[1], parts[2], type, complaint)
     else:
         node = ir.feed(key, type)

@@ -29,7 +29,9 @@ def test_atis_tagger(shared_data):
         layers = [C.layers.Embedding(150), C.layers.Recurrence(C.layers.LSTM(300)), C.layers.Dense(129)]
     model = C.layers.Sequential(layers)(words)
     learner = C.momentum_sgd(model.parameters, C.learning_parameter_schedule_per_sample(0.02), 0.9)
-    trainer = C.Trainer(model, (C.cross_entropy_with_softmax(model, slots), C.classification_error(model, slots)), learner)
+    trainer = C.Trainer(
+        model, (C.cross_entropy_with_softmax(model, slots), C.classification_error(model, slots)), learner
+    )
     for minibatch in minibatches("train", 70, 4):
         trainer.train_minibatch(minibatch)
     [test] = minibatches("test", 100_000, 1)

@@ -75,7 +75,9 @@ def test_a_loop_against_plain_python(offset):
     for sequence, initial, found in zip(sequences, starts, model.eval({x: sequences, start: starts}), strict=True):
         expected = np.zeros_like(sequence)
         for t in range(len(sequence))[:: np.sign(offset)]:
-            expected[t] = np.tanh(sequence[t] + 0.5 * (expected[t - offset] if 0 <= t - offset < len(sequence) else initial))
+            expected[t] = np.tanh(
+                sequence[t] + 0.5 * (expected[t - offset] if 0 <= t - offset < len(sequence) else initial)
+            )
         assert_allclose(found, expected)
 
 
@@ -171,7 +173,7 @@ def test_a_bad_sparse_index_changes_nothing(part, value):
     trainer = C.Trainer(None, C.times(x, table), C.sgd([table], 1))
     data = sp.csr_matrix(np.eye(3, dtype=np.float32))
     getattr(data, part)[1] = value
-    with pytest.raises(ValueError, match=f"'x'.*{'index ' + str(value) if part == 'indices' else 'offsets'}"):
+    with pytest.raises(ValueError, match="'x'.*sparse index or offset .* is out of range"):
         trainer.train_minibatch(data)
     assert not table.value.any()
 

@@ -11,7 +11,13 @@ TRANSPOSES = list(itertools.product([False, True], repeat=2))
 
 
 def laid_out(random, shape, dtype):
-    layouts = [lambda x: x, np.asfortranarray, lambda x: np.repeat(x, 2, 1)[:, ::2], lambda x: x[::-1], lambda x: np.hstack([x, x])[:, : shape[1]]]
+    layouts = [
+        lambda x: x,
+        np.asfortranarray,
+        lambda x: np.repeat(x, 2, 1)[:, ::2],
+        lambda x: x[::-1],
+        lambda x: np.hstack([x, x])[:, : shape[1]],
+    ]
     return layouts[random.integers(len(layouts))](random.uniform(-1, 1, shape).astype(dtype))
 
 
@@ -22,7 +28,9 @@ def check_product(a, transpose_a, b, transpose_b, beta, c):
         c[...] = np.nan
     C.Matrix.multiply_and_weighted_add(0.324, C.Matrix(a), transpose_a, C.Matrix(b), transpose_b, beta, C.Matrix(c))
     depth = left.shape[0 if transpose_a else 1]
-    np.testing.assert_allclose(c, expected, 0, 4 * np.finfo(c.dtype).eps * (1 + depth**0.5) * max(1, np.abs(expected).max(initial=0)))
+    np.testing.assert_allclose(
+        c, expected, 0, 4 * np.finfo(c.dtype).eps * (1 + depth**0.5) * max(1, np.abs(expected).max(initial=0))
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -42,7 +50,14 @@ def test_products_of_every_small_form(cpu_level, threads, dtype):
 def test_products_large_enough_for_blas(dtype, transpose_a, transpose_b):
     random = np.random.default_rng(1)
     a, b, c = (random.uniform(-1, 1, shape).astype(dtype) for shape in ((1100, 1000), (1000, 1200), (1100, 1200)))
-    check_product(a.T.copy() if transpose_a else a, transpose_a, b.T.copy() if transpose_b else b, transpose_b, 0.632 * transpose_a, c)
+    check_product(
+        a.T.copy() if transpose_a else a,
+        transpose_a,
+        b.T.copy() if transpose_b else b,
+        transpose_b,
+        0.632 * transpose_a,
+        c,
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

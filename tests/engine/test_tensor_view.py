@@ -44,7 +44,9 @@ def test_every_scalar_operation(cpu_level, dtype):
 def test_broadcasting_and_reduction_on_strided_views(cpu_level, threads, dtype):
     random = np.random.default_rng(1)
     for _ in range(150):
-        shape = random.choice([1, 2, 3, 5, 17, 70, 1100], random.integers(0, 6), p=[0.15, 0.2, 0.2, 0.15, 0.15, 0.1, 0.05])
+        shape = random.choice(
+            [1, 2, 3, 5, 17, 70, 1100], random.integers(0, 6), p=[0.15, 0.2, 0.2, 0.15, 0.15, 0.1, 0.05]
+        )
         if shape.prod() > 300_000:
             continue
         name = random.choice(["copy", "sum", "elementwise_product", "tanh", "multiply_add"])
@@ -79,7 +81,9 @@ def test_long_sums_keep_their_precision(cpu_level, shape, kept):
 def test_empty_reductions_give_their_identity():
     identities = {"sum": 0, "product": 1, "max": -np.inf, "min": np.inf, "log_sum": -np.inf}
     for fold, identity in identities.items():
-        assert C.TensorView(np.ones(2)).assign_copy_of(np.ones((0, 2)), reduction=fold).numpy().tolist() == [identity] * 2
+        assert (
+            C.TensorView(np.ones(2)).assign_copy_of(np.ones((0, 2)), reduction=fold).numpy().tolist() == [identity] * 2
+        )
     assert C.TensorView(np.ones((0, 2))).assign_sum_of(np.ones(2), 1).shape == (0, 2)
 
 

@@ -1,8 +1,5 @@
 # Kernels on sparse rows. Dense operands are contiguous.
 
-from libc.math cimport NAN
-
-
 cdef enum:
     LEAST_SPARSE_WORK = 16384
 
@@ -27,7 +24,7 @@ cdef inline void prefetch_reals(const real* start, Py_ssize_t count) noexcept no
 cdef int sparse_rows_kernel(const Call* call, Team* team) noexcept nogil:
     """Check CSR arrays and describe their rows. Operands: result, indptr, indices, values. Options: the width.
 
-    The fault is an index outside the width, or NaN for offsets that do not fit the arrays.
+    The fault is an index outside the width, or an offset that does not fit the arrays.
     """
     cdef SparseRow* result = <SparseRow*>call.operands[0].data
     cdef const int64_t* offsets = <int64_t*>call.operands[1].data
@@ -35,12 +32,14 @@ cdef int sparse_rows_kernel(const Call* call, Team* team) noexcept nogil:
     cdef Py_ssize_t i, rows = elements(&call.operands[0])
     cdef Py_ssize_t entries = min(elements(&call.operands[2]), elements(&call.operands[3]))
     cdef uint32_t highest = 0
-    team.fault = NAN
-    if elements(&call.operands[1]) != rows + 1 or offsets[0] < 0 or offsets[rows] > entries:
+    team.fault = elements(&call.operands[1])
+    if team.fault != rows + 1:
         return 1
-    for i in range(rows):
-        if offsets[i + 1] < offsets[i]:
+    for i in range(rows + 1):
+        if not (offsets[i - 1] if i else 0) <= offsets[i] <= entries:
+            team.fault = offsets[i]
             return 1
+    for i in range(rows):
         result[i].indices, result[i].count = indices + offsets[i], offsets[i + 1] - offsets[i]
         result[i].values = <real*>call.operands[3].data + offsets[i]
     for i in range(offsets[0], offsets[rows]):
