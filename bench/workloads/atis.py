@@ -41,26 +41,13 @@ def step(peer):
 def torch_step(packed):
     """With packed sequences, or padded ones and an ignored label."""
     import torch
-    from torch import nn
-    from torch.nn.utils.rnn import pack_sequence, pad_sequence
 
-    embedding, lstm, dense = nn.Embedding(WORDS, 150), nn.LSTM(150, 300), nn.Linear(300, SLOTS)
-    parameters = [parameter for layer in (embedding, lstm, dense) for parameter in layer.parameters()]
-    optimizer = torch.optim.SGD(parameters, 0.002, momentum=0.9, fused=True)
-    data = [[sorted(map(torch.tensor, part), key=len, reverse=True) for part in pair] for pair in sentences()]
-    if packed:
-        minibatches = itertools.cycle([(pack_sequence(x), pack_sequence(y).data) for x, y in data])
-    else:
-        minibatches = itertools.cycle([(pad_sequence(x), pad_sequence(y, padding_value=-100).ravel()) for x, y in data])
+    from workloads.networks_torch import Tagger, sequence_minibatch, stepper
 
-    def train():
-        x, y = next(minibatches)
-        states = lstm(x._replace(data=embedding(x.data)))[0].data if packed else lstm(embedding(x))[0].flatten(0, 1)
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(dense(states), y, reduction="sum").backward()
-        optimizer.step()
-
-    return train
+    model = Tagger("LSTM", 300, 1, 1)
+    ordered = [[sorted(map(np.array, part), key=len, reverse=True) for part in pair] for pair in sentences()]
+    optimizer = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9, fused=True)
+    return stepper(model, [optimizer], [sequence_minibatch(x, y, packed) for x, y in ordered])
 
 
 def minibatches_of(C, path, words, slots, size, **options):

@@ -173,7 +173,7 @@ def test_a_bad_sparse_index_changes_nothing(part, value):
     trainer = C.Trainer(None, C.times(x, table), C.sgd([table], 1))
     data = sp.csr_matrix(np.eye(3, dtype=np.float32))
     getattr(data, part)[1] = value
-    with pytest.raises(ValueError, match="'x'.*sparse index or offset .* is out of range"):
+    with pytest.raises(ValueError, match=r"'x'.*sparse index or offset .* is out of range"):
         trainer.train_minibatch(data)
     assert not table.value.any()
 
