@@ -10,6 +10,7 @@ from cntkpy import (
     cntk_py,
     core,
     device,
+    eval,
     initializer,
     internal,
     io,
@@ -30,6 +31,7 @@ from cntkpy.axis import *
 from cntkpy.core import *
 from cntkpy.default_options import *
 from cntkpy.device import *
+from cntkpy.eval.evaluator import Evaluator
 from cntkpy.initializer import *
 from cntkpy.io import INFINITELY_REPEAT, MinibatchData
 from cntkpy.learners import *

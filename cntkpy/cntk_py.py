@@ -1,6 +1,12 @@
 """The names that programs import from CNTK's private modules `cntk.cntk_py` and `_cntk_py`."""
 
 from cntkpy._graph.initial_values import seeds
+from cntkpy.learners.builtin import AdditionalLearningOptions as AdditionalLearningOptions
+from cntkpy.learners.factories import adam_learner as adam_learner
+from cntkpy.learners.learner import Learner as Learner
+from cntkpy.logging.progress_writer import ProgressWriter as ProgressWriter
+
+SizeTWrapper = int
 
 
 def set_fixed_random_seed(value: int) -> None:

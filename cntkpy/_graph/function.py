@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._graph import late
 from cntkpy._graph.accumulators import Accumulators
 from cntkpy._graph.calls import BLOCK, COMBINE, Body, Call, Operation
 from cntkpy._graph.cloning import CloneMethod, clone_graph, replace_in_place
@@ -247,6 +248,49 @@ class Function(Operators):
 
     def __lshift__(self, other: "Function") -> "Function":
         return other >> self
+
+    def train(
+        self,
+        minibatch_source: Any,
+        minibatch_size: Any = 32,
+        streams: Any = None,
+        model_inputs_to_streams: Any = None,
+        parameter_learners: Any = (),
+        callbacks: Any = (),
+        progress_frequency: Any = None,
+        max_epochs: float | None = None,
+        epoch_size: int | None = None,
+        max_samples: int | None = None,
+    ) -> Any:
+        """Minimise the first output; a second is the metric. Gives a record of `updates` and `epoch_summaries`.
+
+        The data is a tuple of arrays, or a minibatch source with its `streams`, in the order of the arguments.
+        `callbacks` are progress writers and the configurations of `training_session`; a test adds `test_summary`.
+
+        >>> x, w = C.input_variable(1), C.parameter(1)
+        >>> history = C.squared_error(x, w).train(np.ones((8, 1)), 8, parameter_learners=C.sgd([w], 0.25), max_epochs=3)
+        >>> [epoch.loss for epoch in history.epoch_summaries]
+        [1.0, 0.25, 0.0625]
+        """
+        data = minibatch_source, minibatch_size, streams, model_inputs_to_streams
+        limits = max_epochs, epoch_size, max_samples
+        return late.train.fitting.train(self, *data, parameter_learners, callbacks, progress_frequency, *limits)
+
+    def test(
+        self,
+        minibatch_source: Any,
+        minibatch_size: Any = 32,
+        streams: Any = None,
+        model_inputs_to_streams: Any = None,
+        callbacks: Any = None,
+    ) -> Any:
+        """A record of the mean `metric` (the second output, or the only one) and the `samples`, for data as in `train`.
+
+        >>> C.square(C.input_variable(1)).test(np.array([[1], [3]])).metric
+        5.0
+        """
+        data = minibatch_source, minibatch_size, streams, model_inputs_to_streams
+        return late.train.fitting.test(self, *data, callbacks)
 
     def on_epoch_start(self) -> None:
         """Reset every `epoch_accumulator` that the outputs depend on."""

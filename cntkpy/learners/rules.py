@@ -1,172 +1,143 @@
-"""The learners. Each is a small rule on IR nodes, which is fused into the training step.
-
-Arguments that they share:
-
-- `lr`, `momentum`: a number, a list or a schedule. A bare rate is for the mean gradient of a minibatch.
-- `l1_regularization_weight`, `l2_regularization_weight`, `gradient_clipping_threshold_per_sample`: for each sample.
-- `gradient_clipping_with_truncation`: clip each element; if false, the norm of each parameter's gradient.
-- `minibatch_size`, `epoch_size`: for the schedules that do not give their own. IGNORE (or `use_mean_gradient`) makes
-  the rule work on the mean gradient.
-"""
+"""The arithmetic of each built-in learner, on IR nodes. It is fused into the training step."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from cntkpy import _ir as ir
-from cntkpy._graph.variables import Parameter
-from cntkpy.learners.learner import Adjustments, Learner, Rule, sized_schedule
-from cntkpy.learners.schedules import IGNORE, Schedule, momentum_as_time_constant_schedule
+from cntkpy.learners.builtin import BuiltinLearner, Rule
+from cntkpy.learners.schedules import Schedule
 
-__all__ = ["adam", "momentum_sgd", "sgd"]
-
-_VARIANCE_MOMENTUM = momentum_as_time_constant_schedule(720000)
+f = ir.scalar
 
 
-class _Common:
-    """The shared arguments, picked out of a learner function's own."""
-
-    def __init__(self, arguments: dict[str, Any]) -> None:
-        self.arguments, self.minibatch_size = arguments, arguments["minibatch_size"]
-        if arguments["gaussian_noise_injection_std_dev"]:
-            raise NotImplementedError("gaussian_noise_injection_std_dev is not supported")
-        if arguments["use_mean_gradient"]:
-            if self.minibatch_size not in (None, IGNORE):
-                raise ValueError("use_mean_gradient means a minibatch_size of IGNORE; give only one of them")
-            self.minibatch_size = IGNORE
-
-    def schedule(self, name: str) -> Schedule:
-        return sized_schedule(self.arguments[name], self.minibatch_size, self.arguments["epoch_size"])
-
-    def learner(self, rule: Rule) -> Learner:
-        arguments, rate = self.arguments, self.schedule("lr")
-        if arguments["use_mean_gradient"] and rate.minibatch_size == 1:
-            # Scripts paired this with a per-sample rate so that the mean would not be divided again.
-            rate = replace(rate, minibatch_size=IGNORE)
-        adjustments = Adjustments(
-            arguments["l1_regularization_weight"],
-            arguments["l2_regularization_weight"],
-            arguments["gradient_clipping_threshold_per_sample"],
-            arguments["gradient_clipping_with_truncation"],
-        )
-        return Learner(arguments["parameters"], rate, rule, adjustments, self.minibatch_size)
+def _checked(**schedules: Schedule) -> dict[str, Schedule]:
+    for name, schedule in schedules.items():
+        if min(schedule.values) < 0 and schedule.minibatch_size:
+            raise ValueError(f"a {name.lower()} for a number of samples cannot be negative; got {schedule.values}")
+    return schedules
 
 
-def _momentum_settings(learner: Learner, schedule: Schedule, unit_gain: bool, samples: int) -> dict[str, float]:
-    kept = learner.decay(schedule, samples)
-    return {"momentum": kept, "gain": 1 - kept if unit_gain else 1}
+def _gain(step: Any, unit_gain: bool) -> Any:
+    # CNTK subtracts in the parameter's precision, here and for the variance. It shows in float32.
+    return 1 - step.momentum if unit_gain else 1
 
 
-def sgd(
-    parameters: Sequence[Parameter],
-    lr: Any,
-    l1_regularization_weight: float = 0.0,
-    l2_regularization_weight: float = 0.0,
-    gaussian_noise_injection_std_dev: Any = 0.0,
-    gradient_clipping_threshold_per_sample: float = math.inf,
-    gradient_clipping_with_truncation: bool = True,
-    use_mean_gradient: bool | None = None,
-    minibatch_size: int | None = None,
-    epoch_size: int | None = None,
-) -> Learner:
-    """Step against the gradient.
+def _averaged(step: Any, scale: ir.Node, is_averaged: bool) -> ir.Node:
+    """The rate; or, as CNTK's "average multiplier" has it, the rate over the mean of the elements' scales."""
+    if not is_averaged:
+        return step.rate
+    if step.present is None:
+        return step.rate * scale.size / ir.sum_all(scale)
+    return step.rate * scale.size * ir.sum_all(step.present) / ir.sum_all(scale * step.present)
 
-    >>> C.sgd([C.parameter(2)], 0.1).learning_rate()
-    0.1
-    """
-    common = _Common(dict(locals()))
 
+def plain() -> Rule:
     def update(step: Any, weight: ir.Node, gradient: ir.Node) -> list[ir.Node]:
         return [weight + -step.rate * gradient]
 
-    return common.learner(Rule(update, row_update=update, is_plain=True))
+    return Rule(update, row_update=update, is_plain=True)
 
 
-def momentum_sgd(
-    parameters: Sequence[Parameter],
-    lr: Any,
-    momentum: Any,
-    unit_gain: bool = True,
-    l1_regularization_weight: float = 0.0,
-    l2_regularization_weight: float = 0.0,
-    gaussian_noise_injection_std_dev: Any = 0.0,
-    gradient_clipping_threshold_per_sample: float = math.inf,
-    gradient_clipping_with_truncation: bool = True,
-    use_mean_gradient: bool | None = None,
-    minibatch_size: int | None = None,
-    epoch_size: int | None = None,
-) -> Learner:
-    """Step along a running mean of the gradients; without `unit_gain`, along their decaying sum.
-
-    Of a matrix that multiplies sparse input, only the rows that the minibatch uses move, as in CNTK.
-
-    >>> w = C.parameter(1)
-    >>> C.momentum_sgd([w], 1, 0.75).update({w: [4]}, 1), w.value.tolist()
-    (True, [-1.0])
-    """
-    common = _Common(dict(locals()))
-    schedule = common.schedule("momentum")
-
+def momentum(schedule: Schedule, unit_gain: bool, looks_ahead: bool) -> Rule:
     def update(step: Any, weight: ir.Node, gradient: ir.Node, velocity: ir.Node) -> list[ir.Node]:
         # CNTK keeps the rate inside the velocity, so a new rate phases in gradually.
-        velocity = step.momentum * velocity + (step.gain * step.rate) * gradient
-        return [weight - velocity, velocity]
+        push = (_gain(step, unit_gain) * step.rate) * gradient
+        velocity = step.momentum * velocity + push
+        return [weight - step.momentum * velocity - push if looks_ahead else weight - velocity, velocity]
 
     def row_update(step: Any, weight: ir.Node, gradient: ir.Node, velocity: ir.Node) -> list[ir.Node]:
-        # For sparse gradients it keeps the rate outside.
-        velocity = step.momentum * velocity + step.gain * gradient
-        return [weight + -step.rate * velocity, velocity]
+        # For sparse gradients it keeps the rate outside, and leaves the velocity alone while the momentum is 0.
+        push = _gain(step, unit_gain) * gradient
+        moving = step.momentum * velocity + push
+        return [weight + -step.rate * (push if looks_ahead else moving), f.cond(step.momentum, moving, velocity)]
 
-    def settings(learner: Learner, samples: int) -> dict[str, float]:
-        return _momentum_settings(learner, schedule, unit_gain, samples)
+    def after_rows(step: Any, weight: ir.Node, velocity: ir.Node) -> ir.Node:
+        return weight - step.momentum * velocity
 
-    return common.learner(Rule(update, 1, settings, {"Momentum": schedule}, row_update))
+    def settings(learner: BuiltinLearner, samples: int) -> dict[str, float]:
+        return {"momentum": learner.decay(schedule, samples)}
+
+    if looks_ahead:
+        return Rule(update, 1, settings, _checked(momentum=schedule), row_update, after_rows)
+    return Rule(update, 1, settings, _checked(Momentum=schedule), row_update)
 
 
-def adam(
-    parameters: Sequence[Parameter],
-    lr: Any,
-    momentum: Any,
-    unit_gain: bool = True,
-    variance_momentum: Any = _VARIANCE_MOMENTUM,
-    l1_regularization_weight: float = 0.0,
-    l2_regularization_weight: float = 0.0,
-    gaussian_noise_injection_std_dev: Any = 0.0,
-    gradient_clipping_threshold_per_sample: float = math.inf,
-    gradient_clipping_with_truncation: bool = True,
-    use_mean_gradient: bool | None = None,
-    epsilon: float = 1e-8,
-    adamax: bool = False,
-    minibatch_size: int | None = None,
-    epoch_size: int | None = None,
-) -> Learner:
-    """Adam (Kingma and Ba, 2015), or with `adamax` its infinity-norm form.
+def adagrad(is_averaged: bool) -> Rule:
+    def update(step: Any, weight: ir.Node, gradient: ir.Node, squares: ir.Node) -> list[ir.Node]:
+        squares = squares + gradient * gradient
+        scale = f.reciprocal(f.sqrt(squares + 1e-16))
+        return [weight - _averaged(step, scale, is_averaged) * (gradient * scale), squares]
 
-    As in CNTK, a rate for a minibatch is divided by the minibatch's size although the step is already normalised.
-    ``minibatch_size=C.learners.IGNORE`` gives the published rule.
+    return Rule(update, 1, row_update=update, has_gpu_scratch=is_averaged)
 
-    >>> w = C.parameter(1)
-    >>> C.adam([w], 0.5, 0.9, variance_momentum=0.99).update({w: [7]}, 1), w.value.round(4).tolist()
-    (True, [-0.5])
-    """
-    common = _Common(dict(locals()))
-    schedule, variance_schedule = common.schedule("momentum"), common.schedule("variance_momentum")
+
+def adadelta(rho: float, epsilon: float) -> Rule:
+    def update(step: Any, weight: ir.Node, gradient: ir.Node, squares: ir.Node, moves: ir.Node) -> list[ir.Node]:
+        kept = ir.literal(rho, weight.dtype)
+        squares = kept * squares + (1 - kept) * gradient * gradient
+        move = f.sqrt((moves + epsilon) / (squares + epsilon)) * gradient
+        return [weight + -step.rate * move, squares, kept * moves + (1 - kept) * move * move]
+
+    return Rule(update, 2, row_update=update, idle_decay=rho)
+
+
+def _variance(step: Any, variance: ir.Node, gradient: ir.Node) -> ir.Node:
+    return step.variance_momentum * variance + (1 - step.variance_momentum) * gradient * gradient
+
+
+def fsadagrad(schedule: Schedule, unit_gain: bool, variance_schedule: Schedule) -> Rule:
+    def update(step: Any, weight: ir.Node, gradient: ir.Node, variance: ir.Node, mean: ir.Node) -> list[ir.Node]:
+        variance = _variance(step, variance, gradient)
+        gradient = gradient * f.cond(variance, f.min(f.sqrt(step.count) / f.sqrt(variance), 10), 1)
+        moving = step.momentum * mean + _gain(step, unit_gain) * gradient
+        return [weight + -step.rate * moving, variance, f.cond(step.momentum, moving, mean)]
+
+    def settings(learner: BuiltinLearner, samples: int) -> dict[str, float]:
+        kept = learner.decay(variance_schedule, samples)
+        count = kept * learner.smoothed_count + (1 - kept) * samples
+        return {"momentum": learner.decay(schedule, samples), "variance_momentum": kept, "count": count}
+
+    return Rule(update, 2, settings, _checked(momentum=schedule, variance_momentum=variance_schedule))
+
+
+def adam(schedule: Schedule, unit_gain: bool, variance_schedule: Schedule, epsilon: float, adamax: bool) -> Rule:
+    if not epsilon >= 0:
+        raise ValueError(f"adam: epsilon cannot be {epsilon}")
 
     def update(step: Any, weight: ir.Node, gradient: ir.Node, variance: ir.Node, mean: ir.Node) -> list[ir.Node]:
         if adamax:
-            size = variance = ir.scalar.max(step.variance_momentum * variance, ir.scalar.abs(gradient))
+            size = variance = f.max(step.variance_momentum * variance, f.abs(gradient))
         else:
-            # CNTK subtracts in the parameter's precision, which visibly lengthens float32 steps.
-            variance = step.variance_momentum * variance + (1 - step.variance_momentum) * gradient * gradient
-            size = ir.scalar.sqrt(variance)
-        mean = step.momentum * mean + step.gain * gradient
+            variance = _variance(step, variance, gradient)
+            size = f.sqrt(variance)
+        mean = step.momentum * mean + _gain(step, unit_gain) * gradient
         return [weight + -(step.rate * step.correction) * (mean / (size + epsilon)), variance, mean]
 
-    def settings(learner: Learner, samples: int) -> dict[str, float]:
-        found = _momentum_settings(learner, schedule, unit_gain, samples)
-        kept, steps = learner.decay(variance_schedule, samples), learner.step_number
-        correction = (1 if adamax else math.sqrt(1 - kept**steps)) / ((1 - found["momentum"] ** steps) or 1)
-        return {**found, "variance_momentum": kept, "correction": correction}
+    def settings(learner: BuiltinLearner, samples: int) -> dict[str, float]:
+        first, second = learner.decay(schedule, samples), learner.decay(variance_schedule, samples)
+        count = learner.smoothed_count + 1
+        correction = (1 if adamax else math.sqrt(1 - second**count)) / ((1 - first**count) or 1)
+        return {"momentum": first, "variance_momentum": second, "correction": correction, "count": count}
 
-    return common.learner(Rule(update, 2, settings, {"Momentum": schedule}))
+    if max(schedule.values + variance_schedule.values) > 1:
+        raise ValueError(f"adam: momenta cannot exceed 1; got {schedule.values} and {variance_schedule.values}")
+    return Rule(update, 2, settings, _checked(momentum=schedule, variance_momentum=variance_schedule))
+
+
+def rmsprop(gamma: float, growth: float, shrinkage: float, most: float, least: float, is_averaged: bool) -> Rule:
+    if not (0 < gamma < 1 and growth > 1 and 0 < shrinkage < 1 and 0 < least < most):
+        raise ValueError(
+            "rmsprop needs gamma and dec between 0 and 1, inc above 1, and 0 < min < max; "
+            f"got gamma={gamma}, inc={growth}, dec={shrinkage}, max={most}, min={least}"
+        )
+
+    def update(step: Any, weight: ir.Node, gradient: ir.Node, *state: ir.Node) -> list[ir.Node]:
+        (variance, signs, sizes), square = state, gradient * gradient
+        is_first, kept = f.equal(step.count, 1), ir.literal(gamma, weight.dtype)
+        variance = kept * f.cond(is_first, square, variance) + (1 - kept) * square
+        sign, sizes = f.greater(gradient, 0) - f.less(gradient, 0), f.cond(is_first, 0.02, sizes)
+        sizes = f.cond(f.greater(signs * sign, 0), f.min(sizes * growth, most), f.max(sizes * shrinkage, least))
+        scale = sizes / f.sqrt(variance + 1e-6)
+        return [weight - _averaged(step, scale, is_averaged) * (gradient * scale), variance, sign, sizes]
+
+    return Rule(update, 3, lambda learner, _: {"count": learner.smoothed_count + 1}, has_gpu_scratch=is_averaged)

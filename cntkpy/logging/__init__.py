@@ -1,4 +1,5 @@
 """Reporting on training."""
 
 from cntkpy.logging.progress_print import ProgressPrinter, log_number_of_parameters
-from cntkpy.logging.progress_writer import ProgressWriter
+from cntkpy.logging.progress_writer import ProgressWriter, TrainingSummaryProgressCallback
+from cntkpy.logging.tensorboard import TensorBoardProgressWriter

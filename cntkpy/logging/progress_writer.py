@@ -2,51 +2,61 @@
 
 import sys
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 Span = tuple[float, float]
 
 
-class Totals(NamedTuple):
-    """Since the last summary."""
-
-    samples: int = 0
-    updates: int = 0
-    loss: float = 0.0
-    metric: float = 0.0
+def mean_over(totals: Span | float, samples: Span | float) -> float:
+    """A total, or its growth over a span, for each sample; 0 without samples."""
+    total, count = (x[1] - x[0] if isinstance(x, tuple) else x for x in (totals, samples))
+    return total / count if count > 0 else 0.0
 
 
-class _Tally:
+class Tally:
+    """The samples, updates, loss and metric since the last summary."""
+
     def __init__(self, frequency: int | None, first: int) -> None:
         self.frequency, self.first = sys.maxsize if frequency is None else frequency, first
-        self.now = self.reported = Totals()
         self.summaries = self.all_updates = 0
+        self.restart()
+
+    def restart(self) -> None:
+        self.samples, self.updates, self.loss, self.metric = self.reported = 0, 0, 0.0, 0.0
         self.start = time.perf_counter()
 
     def add(self, samples: int, loss: float, metric: float) -> list[Span] | None:
         """If a report is due: the samples, updates, loss and metric, each as its total at the last report and now."""
-        now = self.now
-        self.now = now = Totals(now.samples + samples, now.updates + 1, now.loss + loss, now.metric + metric)
+        self.samples += samples
+        self.loss += loss
+        self.metric += metric
         self.all_updates += 1
+        self.updates = updates = self.updates + 1
         # A frequency of 0 reports updates 1, 3, 7, 15, ...
-        is_due = now.updates % self.frequency == 0 if self.frequency else now.updates & (now.updates + 1) == 0
-        if not (is_due or now.updates <= self.first):
+        if (updates % self.frequency and updates > self.first) if self.frequency else updates & (updates + 1):
             return None
-        before, self.reported = self.reported, now
-        return list(zip(before, now, strict=True))
+        before, self.reported = self.reported, (self.samples, updates, self.loss, self.metric)
+        return list(zip(before, self.reported, strict=True))
 
-    def close(self) -> tuple[Totals, float]:
-        """The totals, and the milliseconds that they took."""
-        totals, start = self.now, self.start
-        self.now = self.reported = Totals()
-        self.summaries, self.start = self.summaries + 1, time.perf_counter()
-        return totals, (self.start - start) * 1000
+    def summary(self) -> tuple[int, int, int, float, float, float]:
+        """The samples, the updates, the summary's number, the loss, the metric, and the milliseconds they took."""
+        self.summaries += 1
+        milliseconds = (time.perf_counter() - self.start) * 1000
+        return self.samples, self.updates, self.summaries, self.loss, self.metric, milliseconds
 
 
 class ProgressWriter:
     """The base of what a Trainer reports to. Subclasses override `write` and the `on_write_` methods.
 
     An update is reported every `freq` minibatches and for each of the `first`; a `freq` of 0 doubles the gap each time.
+
+    >>> class Counter(C.logging.ProgressWriter):
+    ...     def on_write_training_update(self, samples, updates, aggregate_loss, aggregate_metric):
+    ...         print(samples)
+    >>> x, w = C.input_variable(1), C.parameter(1)
+    >>> _ = C.Trainer(None, x * w, C.sgd([w], 0.1), Counter(1)).train_minibatch([[1], [2]])
+    (0, 2)
     """
 
     def __init__(
@@ -58,31 +68,35 @@ class ProgressWriter:
         distributed_freq: int | None = None,
         distributed_first: int = 0,
     ) -> None:
-        self._training, self._test = _Tally(freq, first), _Tally(test_freq, test_first)
+        self._training_tally, self._test_tally = Tally(freq, first), Tally(test_freq, test_first)
+
+    def __disown__(self) -> None:
+        """Subclasses that were written for CNTK call this to keep themselves alive. Here that takes nothing."""
 
     def total_training_updates(self) -> int:
-        return self._training.all_updates
+        return self._training_tally.all_updates
 
     def total_test_updates(self) -> int:
-        return self._test.all_updates
+        return self._test_tally.all_updates
 
     def update_training(self, samples: int, loss: float, metric: float) -> None:
         """Count a minibatch, with its summed loss and metric."""
-        if spans := self._training.add(samples, loss, metric):
+        if spans := self._training_tally.add(samples, loss, metric):
             self.on_write_training_update(*spans)
         self.on_training_update_end()
 
     def update_test(self, samples: int, metric: float) -> None:
-        if spans := self._test.add(samples, 0.0, metric):
+        if spans := self._test_tally.add(samples, 0.0, metric):
             self.on_write_test_update(spans[0], spans[1], spans[3])
 
     def summarize_training(self) -> None:
-        (samples, updates, loss, metric), milliseconds = self._training.close()
-        self.on_write_training_summary(samples, updates, self._training.summaries, loss, metric, milliseconds)
+        self.on_write_training_summary(*self._training_tally.summary())
+        self._training_tally.restart()
 
     def summarize_test(self) -> None:
-        (samples, updates, _, metric), milliseconds = self._test.close()
-        self.on_write_test_summary(samples, updates, self._test.summaries, metric, milliseconds)
+        samples, updates, summaries, _, metric, milliseconds = self._test_tally.summary()
+        self._test_tally.restart()
+        self.on_write_test_summary(samples, updates, summaries, metric, milliseconds)
 
     def write(self, key: str, value: float) -> None:
         """A schedule has reached a new value."""
@@ -97,6 +111,9 @@ class ProgressWriter:
 
     def on_write_test_update(self, samples: Span, updates: Span, aggregate_metric: Span) -> None:
         """Each argument is a total at the previous report and now."""
+
+    def on_write_distributed_sync_update(self, samples: Span, updates: Span, aggregate_metric: Span) -> None:
+        """Workers have exchanged their models, which a single worker never does."""
 
     def on_write_training_summary(
         self,
@@ -113,3 +130,31 @@ class ProgressWriter:
         self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: float
     ) -> None:
         """A test run has ended."""
+
+
+class TrainingSummaryProgressCallback(ProgressWriter):
+    """Calls ``callback(epoch, summed_loss, summed_metric, samples)`` at each training summary, counting from 0.
+
+    The Trainer or its session decides when those are; as in CNTK, `epoch_size` has no say.
+
+    >>> x, w = C.input_variable(1), C.parameter(1, init=1)
+    >>> trainer = C.Trainer(None, x * w, C.sgd([w], 0.1), C.logging.TrainingSummaryProgressCallback(2, print))
+    >>> _ = trainer.train_minibatch([[1], [2]])
+    >>> trainer.summarize_training_progress()
+    0 3.0 0.0 2
+    """
+
+    def __init__(self, epoch_size: int, callback: Callable[[int, float, float, int], Any]) -> None:
+        super().__init__()
+        self._callback = callback
+
+    def on_write_training_summary(
+        self,
+        samples: int,
+        updates: int,
+        summaries: int,
+        aggregate_loss: float,
+        aggregate_metric: float,
+        elapsed_milliseconds: float,
+    ) -> None:
+        self._callback(summaries - 1, aggregate_loss, aggregate_metric, samples)

@@ -1,4 +1,6 @@
 """Training."""
 
-from cntkpy.train import trainer
-from cntkpy.train.trainer import Trainer
+from cntkpy.train import distributed, fitting, trainer
+from cntkpy.train.distributed import *
+from cntkpy.train.trainer import *
+from cntkpy.train.training_session import *

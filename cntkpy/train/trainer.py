@@ -1,29 +1,62 @@
 """Trains a model one minibatch at a time."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from cntkpy import _ir as ir
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._core.executor import Plan
 from cntkpy._graph.function import Function, combine, variables_in
 from cntkpy._graph.lowering import Lowering
-from cntkpy._graph.runner import Runner, present
+from cntkpy._graph.runner import Runner, Variant, present
 from cntkpy._graph.variables import Variable
 from cntkpy._runtime.executable import output_node
+from cntkpy.eval.evaluator import Evaluator, as_function, counted_rows, listed
 from cntkpy.learners import Learner
-from cntkpy.logging.progress_writer import ProgressWriter
+
+__all__ = ["DataUnit", "Trainer"]
 
 
-def _listed(items: Any) -> list[Any]:
-    return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+class DataUnit(IntEnum):
+    """What a frequency counts.
+
+    >>> C.CheckpointConfig("model", frequency=(2, C.DataUnit.sweep)).frequency
+    (2, <DataUnit.sweep: 0>)
+    """
+
+    sweep = 0
+    sample = 1
+    minibatch = 2
+
+
+class _Layout(NamedTuple):
+    """Of a step's plan: the rows that count as samples, and which of its results each learner gets."""
+
+    rows: ir.Rows | None
+    shares: list[tuple[Learner, slice]]
+
+
+class _Shortcut(NamedTuple):
+    """A step that takes the user's arrays as they are."""
+
+    plan: Plan
+    keys: list[Any]
+    learners_feeds: dict[Any, np.ndarray]
+    counted: Variable
+    shares: list[tuple[Learner, slice]]
 
 
 def _ends_sweep(arguments: Any) -> bool:
-    batches = arguments.values() if isinstance(arguments, Mapping) else [arguments]
-    return any(getattr(batch, "end_of_sweep", False) for batch in batches)
+    for batch in arguments.values() if isinstance(arguments, Mapping) else [arguments]:
+        if getattr(batch, "sweep_end", False):
+            return True
+    return False
 
 
-class Trainer:
+class Trainer(Evaluator):
     """Runs the forward pass, the backward pass and the learners as one plan.
 
     `criterion` is a loss, a pair of a loss and a metric, or a function with those outputs. The sum of the loss over
@@ -38,42 +71,50 @@ class Trainer:
     """
 
     def __init__(self, model: Any, criterion: Any, parameter_learners: Any, progress_writers: Any = None) -> None:
-        criteria = _listed(criterion)
-        if len(criteria) == 1 and isinstance(criterion, Function) and len(criterion.outputs) > 1:
-            criteria = list(criterion.outputs)
+        has_several = isinstance(criterion, Function) and len(criterion.outputs) > 1
+        criteria = list(criterion.outputs) if has_several else listed(criterion)
         if len(criteria) not in (1, 2) or criteria[0] is None:
             raise ValueError(f"the criterion must be a loss, or a loss and a metric; got {len(criteria)} items")
-        functions = [x if x is None or isinstance(x, Function) else combine([x]) for x in (model, *criteria, None)]
-        self.model, loss, self.evaluation_function = functions[:3]
-        assert loss is not None
-        self.loss_function = loss
-        self._criteria = [function.output for function in functions[1:3] if function is not None]
-        self.parameter_learners: list[Learner] = _listed(parameter_learners)
-        self._writers: list[ProgressWriter] = _listed(progress_writers)
+        super().__init__(criteria[1] if len(criteria) > 1 else None, progress_writers)
+        self.model, self.loss_function = None if model is None else as_function(model), as_function(criteria[0])
+        self._criteria = [x.output for x in (self.loss_function, self.evaluation_function) if x is not None]
+        self.parameter_learners: tuple[Learner, ...] = tuple(listed(parameter_learners))
         if not self.parameter_learners or not all(isinstance(x, Learner) for x in self.parameter_learners):
             raise ValueError(f"a Trainer needs one or more learners; got {parameter_learners!r}")
-        self._parameters = [parameter for learner in self.parameter_learners for parameter in learner.parameters]
-        if len(set(self._parameters)) < len(self._parameters):
+        parameters = [parameter for learner in self.parameter_learners for parameter in learner.parameters]
+        if len(set(parameters)) < len(parameters):
             raise ValueError("two learners have the same parameter")
-        if unused := set(self._parameters).difference(loss.parameters):
-            raise ValueError(f"the loss does not depend on these parameters of the learners: {unused}")
-        self._runners: dict[tuple[Variable, ...], Runner] = {(): self._training_runner(())}
-        self._tester: Runner | None = None
-        self._logged: dict[object, float] = {}
-        self._carried: dict[Variable, Any] = {}
-        self._sums: list[Any] = [0.0, 0.0]
-        self._metric_samples = self.previous_minibatch_sample_count = self.total_number_of_samples_seen = 0
+        if foreign := set(parameters).difference(combine([*listed(self.model), *self._criteria]).parameters):
+            raise ValueError(f"these parameters of the learners are in neither the model nor the criterion: {foreign}")
+        self._runners: dict[tuple[Any, ...], Runner] = {}
+        self._main_runner = self._runner((), self.parameter_learners)
+        self._shortcut: _Shortcut | None = None
+        self._carried: dict[Variable, np.ndarray] = {}
+        self._sums: Sequence[np.ndarray] = ()
+        self.previous_minibatch_sample_count = 0
+        for learner in self.parameter_learners:
+            learner.add_progress_writers(self._writers)
 
-    def _training_runner(self, outputs: tuple[Variable, ...]) -> Runner:
-        def build(lowering: Lowering) -> tuple[list[ir.Node], list[ir.Rows | None]]:
-            criteria = [lowering[criterion] for criterion in self._criteria]
-            results = [*map(ir.sum_all, criteria), *(output_node(lowering[output]) for output in outputs)]
-            seeds = {self._criteria[0]: ir.filled(1, criteria[0].type)}
-            gradients = dict(zip(self._parameters, lowering.gradients(seeds, self._parameters), strict=True))
-            effects = [effect for learner in self.parameter_learners for effect in learner.effects(gradients)]
-            return results + effects, [criterion.rows for criterion in criteria]
+    def _runner(self, outputs: tuple[Variable, ...], learners: tuple[Learner, ...]) -> Runner:
+        criteria = self._criteria
 
-        return Runner([*self._criteria, *outputs], build, is_training=True)
+        def build(lowering: Lowering) -> tuple[list[ir.Node], _Layout]:
+            roots = [*(ir.sum_all(lowering[x]) for x in criteria), *(output_node(lowering[x]) for x in outputs)]
+            parameters = [parameter for learner in learners for parameter in learner.parameters]
+            gradients = {x: ir.filled(0, ir.state(x.storage).type) for x in parameters}
+            used, seed = [x for x in parameters if x in lowering.nodes], ir.filled(1, lowering[criteria[0]].type)
+            gradients.update(zip(used, lowering.gradients({criteria[0]: seed}, used), strict=True))
+            shares, start = [], len(roots)
+            for learner in learners:
+                roots += learner.update_roots(gradients)
+                stop = sum(not root.op.is_effect for root in roots)
+                shares.append((learner, slice(start, stop)))
+                start = stop
+            return roots, _Layout(counted_rows(lowering, criteria[0]), shares)
+
+        if (outputs, learners) not in self._runners:
+            self._runners[outputs, learners] = Runner([*criteria, *outputs], build, is_training=True)
+        return self._runners[outputs, learners]
 
     def train_minibatch(
         self,
@@ -82,83 +123,103 @@ class Trainer:
         device: DeviceDescriptor | None = None,
         is_sweep_end: bool | None = None,
     ) -> Any:
-        """Take one step, and return True; or False for the empty minibatch of a reader that has ended.
+        """Take one step and return True; or False if the minibatch is empty or every learning rate is 0.
 
         `arguments` are as for `Function.eval`. With `outputs`, a dictionary of their values before the step follows.
         """
         if device is not None:
             resolve_device(device)
-        wanted = variables_in(outputs) if outputs else ()
-        runner = self._runners.get(wanted) or self._runners.setdefault(wanted, self._training_runner(wanted))
+        if self._shortcut is not None and outputs is None and type(arguments) is dict:
+            plan, keys, learners_feeds, counted, shares = self._shortcut
+            first = arguments.get(counted)
+            if type(first) is np.ndarray and first.ndim and (samples := len(first)):
+                for learner, _ in shares:
+                    if not learner.begin_minibatch(samples):
+                        break
+                else:
+                    if results := plan.run_by_key(keys, arguments | learners_feeds):
+                        return self._finish(samples, bool(is_sweep_end), results, shares)
+        return self._step(arguments, variables_in(outputs) if outputs else (), is_sweep_end)
+
+    def _step(self, arguments: Any, wanted: tuple[Variable, ...], is_sweep_end: bool | None) -> Any:
+        learners = self.parameter_learners
+        runner = self._runner(wanted, learners) if wanted else self._main_runner
         if type(arguments) is dict and not arguments and runner.inputs:
+            self.previous_minibatch_sample_count = 0
             return (False, {}) if wanted else False
         runner.carried = self._carried
         variant, bindings = runner.bind(arguments)
-        samples = bindings.counts[variant.detail[0]]
-        if self._writers:
-            self._log_schedules()
-        for learner in self.parameter_learners:
-            learner.bind_settings(bindings, samples)
+        samples = bindings.counts[variant.detail.rows]
+        active = [learner for learner in learners if learner.begin_minibatch(samples)]
+        if len(active) < len(learners):
+            runner = self._runner(wanted, tuple(active))
+            runner.carried = self._carried
+            variant, bindings = runner.bind(arguments)
+        for learner in active:
+            bindings.arrays.update(learner.feeds)
         results = runner.run(variant, bindings)
-        self._carried, self._sums = runner.carried, results
-        if is_sweep_end is None:
-            is_sweep_end = _ends_sweep(arguments)
-        for learner in self.parameter_learners:
-            learner.count_minibatch(samples, is_sweep_end)
-        self.previous_minibatch_sample_count, self._metric_samples = samples, bindings.counts[variant.detail[-1]]
-        self.total_number_of_samples_seen += samples
-        for writer in self._writers:
-            metric = self.previous_minibatch_evaluation_average if self.evaluation_function else 0.0
-            writer.update_training(samples, float(results[0]), metric * samples)
+        self._carried = runner.carried
+        if runner is self._main_runner and not self._sums:
+            self._shortcut = self._shortcut_for(runner, variant)
+        is_sweep_end = _ends_sweep(arguments) if is_sweep_end is None else is_sweep_end
+        is_updated = self._finish(samples, is_sweep_end, results, variant.detail.shares)
         if not wanted:
-            return True
+            return is_updated
         first = len(self._criteria)
-        values = zip(wanted, variant.types[first:], results[first:], strict=True)
-        return True, {variable: present(variable, type, array, bindings) for variable, type, array in values}
+        values = zip(wanted, variant.types[first:], results[first:], strict=False)
+        return is_updated, {variable: present(variable, type, array, bindings) for variable, type, array in values}
 
-    def _log_schedules(self) -> None:
-        for learner in self.parameter_learners:
-            for name, size, value in learner.logged_values():
-                if self._logged.get((learner, name)) != value:
-                    self._logged[learner, name] = value
-                    for writer in self._writers:
-                        writer.write(f"{name} per {f'{size} samples' if size else 'minibatch'}", value)
+    def _shortcut_for(self, runner: Runner, variant: Variant) -> _Shortcut | None:
+        feeds = {key: array for learner in self.parameter_learners for key, array in learner.feeds.items()}
+        executable, (rows, shares) = variant.executable, variant.detail
+        is_plain = rows == ir.BATCH and not runner.open_inputs and set(runner.inputs.values()) == {ir.BATCH}
+        if not is_plain or set(executable.feeds) - feeds.keys() != runner.inputs.keys():
+            return None
+        return _Shortcut(executable.plan, executable.feeds, feeds, next(iter(runner.inputs)), shares)
+
+    def _finish(
+        self, samples: int, is_sweep_end: bool, results: list[np.ndarray], shares: list[tuple[Learner, slice]]
+    ) -> bool:
+        self._sums, self.previous_minibatch_sample_count, is_updated = results, samples, False
+        for learner, share in shares:
+            is_updated |= learner.end_minibatch(samples, is_sweep_end, results[share])
+        for writer in self._writers:
+            writer.update_training(samples, results[0].item(), results[1].item() if len(self._criteria) > 1 else 0.0)
+        return is_updated
+
+    def _previous_average(self, criterion: int) -> float:
+        if not self.previous_minibatch_sample_count:
+            raise RuntimeError("no minibatch has been trained on yet, or the last one was empty")
+        return self._sums[criterion].item() / self.previous_minibatch_sample_count
 
     @property
     def previous_minibatch_loss_average(self) -> float:
         """The mean loss of the last minibatch, before its update."""
-        if not self.previous_minibatch_sample_count:
-            raise RuntimeError("no minibatch has been trained on yet")
-        return float(self._sums[0]) / self.previous_minibatch_sample_count
+        return self._previous_average(0)
 
     @property
     def previous_minibatch_evaluation_average(self) -> float:
-        """The mean metric of the last minibatch, before its update."""
-        if self.evaluation_function is None or not self._metric_samples:
-            raise RuntimeError("the Trainer has no metric, or no minibatch has been trained on yet")
-        return float(self._sums[1]) / self._metric_samples
-
-    def test_minibatch(self, arguments: Any, device: DeviceDescriptor | None = None) -> float:
-        """The mean metric of a minibatch. Nothing is learned."""
-        resolve_device(device)
+        """The summed metric of the last minibatch, before its update, over the number of the loss's samples."""
         if self.evaluation_function is None:
-            raise ValueError("test_minibatch needs a Trainer that was given a metric")
-        metric = self._criteria[1]
-        self._tester = self._tester or Runner(
-            [metric], lambda ir_of: ([ir.sum_all(ir_of[metric])], ir_of[metric].rows), is_training=False
-        )
-        variant, bindings = self._tester.bind(arguments)
-        total, samples = float(self._tester.run(variant, bindings)[0]), bindings.counts[variant.detail]
-        for writer in self._writers:
-            writer.update_test(samples, total)
-        return total / samples
+            raise ValueError("this Trainer was given no metric")
+        return self._previous_average(1)
+
+    @property
+    def total_number_of_samples_seen(self) -> int:
+        return max([learner.total_number_of_samples_seen for learner in self.parameter_learners])
+
+    def total_number_of_units_seen(self, unit: DataUnit = DataUnit.sample) -> int:
+        """The samples, minibatches or sweeps that have been learned from."""
+        name = f"total_number_of_{('sweeps', 'samples', 'minibatches')[unit]}_seen"
+        return max([getattr(learner, name) for learner in self.parameter_learners])
 
     def summarize_training_progress(self) -> None:
         """Have the progress writers close an epoch."""
         for writer in self._writers:
             writer.summarize_training()
 
-    def summarize_test_progress(self) -> None:
-        """Have the progress writers close a test run."""
-        for writer in self._writers:
-            writer.summarize_test()
+    def save_checkpoint(self, filename: Any, external_state: Mapping[str, Any] | None = None) -> None:
+        raise NotImplementedError("checkpoints need the model file format")
+
+    def restore_from_checkpoint(self, filename: Any) -> dict[str, Any]:
+        raise NotImplementedError("checkpoints need the model file format")

@@ -1,0 +1,3 @@
+"""Evaluation."""
+
+from cntkpy.eval.evaluator import Evaluator

@@ -1,0 +1,115 @@
+"""Progress as TensorBoard's event files."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cntkpy._graph.variables import Variable
+from cntkpy._graph.walk import calls_under
+from cntkpy._runtime.values import samples_for
+from cntkpy.logging.progress_writer import ProgressWriter, Span, mean_over
+
+
+def _graph_event(model: Any) -> Any:
+    from tensorboardX.proto import event_pb2, graph_pb2
+
+    def name_of(item: Any) -> str:
+        source = item.call or item if isinstance(item, Variable) else item
+        return f"{source.name}_{source.uid}" if source.name else source.uid
+
+    graph, calls = graph_pb2.GraphDef(), list(calls_under(model._call))
+    for leaf in dict.fromkeys(x for call in calls for x in call.operands if x.call is None):
+        graph.node.add(name=name_of(leaf), op=leaf.kind)
+    for call in reversed(calls):
+        operation = call.body.op_name if call.body else call.operation.name
+        graph.node.add(name=name_of(call), op=operation, input=map(name_of, call.operands))
+    return event_pb2.Event(graph_def=graph.SerializeToString())
+
+
+class TensorBoardProgressWriter(ProgressWriter):
+    """Writes the loss and the metric, every `freq` minibatches and at each summary, to an event file in `log_dir`.
+
+    It needs ``pip install cntkpy[tensorboard]``. Only a `rank` of 0 or None writes. The graph of `model` is drawn.
+
+    >>> writer = C.logging.TensorBoardProgressWriter(freq=10, log_dir="log")
+    >>> writer.write_value("weights/mean", 0.5, step=1)
+    >>> writer.close()
+    """
+
+    def __init__(
+        self, freq: int | None = None, log_dir: str | os.PathLike[str] = ".", rank: int | None = None, model: Any = None
+    ) -> None:
+        super().__init__(freq)
+        self.freq, self.closed = self._training_tally.frequency, False
+        self.writer: Any = None
+        if rank:
+            return
+        try:
+            from tensorboardX import SummaryWriter
+        except ImportError as error:
+            raise ImportError("TensorBoardProgressWriter needs `pip install cntkpy[tensorboard]`") from error
+        # An absolute path cannot be taken for the address of a cloud bucket.
+        self.writer = SummaryWriter(os.path.abspath(log_dir), flush_secs=10)
+        if model is not None:
+            self.writer.file_writer.add_event(_graph_event(model))
+
+    def _is_writing(self) -> bool:
+        if self.closed:
+            raise RuntimeError("this TensorBoardProgressWriter has been closed")
+        return self.writer is not None
+
+    def write_value(self, name: str, value: float, step: int) -> None:
+        """Add a point to the chart of that name."""
+        if self._is_writing():
+            self.writer.add_scalar(str(name), np.asarray(value, float).item(), int(step))
+
+    def write_image(self, name: str, data: Mapping[Any, Any], step: int) -> None:
+        """Show the samples given for each input: pictures as (channels, height, width), from 0 to 255."""
+        if self._is_writing():
+            pictures = (x for variable, batch in data.items() for x in samples_for(variable, batch).dense())
+            for number, picture in enumerate(pictures):
+                pixels = picture.reshape(-1, *picture.shape[-2:]).clip(0, 255).astype(np.uint8)
+                # CNTK's colour images are blue first.
+                self.writer.add_image(f"{name}/image/{number}", pixels[::-1] if len(pixels) == 3 else pixels, int(step))
+
+    def flush(self) -> None:
+        """Put all that has been written into the file."""
+        if self._is_writing():
+            # tensorboardX's own flush leaves out the events that still wait for its thread.
+            self.writer.file_writer.close()
+            self.writer.file_writer.reopen()
+
+    def close(self) -> None:
+        """Finish the file. Nothing more can be written."""
+        if self._is_writing():
+            self.writer.close()
+            self.closed = True
+
+    def _write_means(self, group: str, loss: Span | float, metric: Span | float, samples: Any, step: int) -> None:
+        self.write_value(f"{group}/avg_loss", mean_over(loss, samples), step)
+        self.write_value(f"{group}/avg_metric", mean_over(metric, samples), step)
+
+    def on_write_training_update(
+        self, samples: Span, updates: Span, aggregate_loss: Span, aggregate_metric: Span
+    ) -> None:
+        self._write_means("minibatch", aggregate_loss, aggregate_metric, samples, self.total_training_updates())
+
+    def on_write_training_summary(
+        self,
+        samples: int,
+        updates: int,
+        summaries: int,
+        aggregate_loss: float,
+        aggregate_metric: float,
+        elapsed_milliseconds: float,
+    ) -> None:
+        self._write_means("summary", aggregate_loss, aggregate_metric, samples, summaries)
+
+    def on_write_test_summary(
+        self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: float
+    ) -> None:
+        trained = self.total_training_updates()
+        group = "minibatch" if trained else "summary"
+        self.write_value(f"{group}/test_avg_metric", mean_over(aggregate_metric, samples), trained or summaries)
