@@ -2,9 +2,13 @@
 
 cimport cython
 cimport numpy as cnp
+from libc.math cimport ceil
 from libc.stdint cimport int64_t
 
 cnp.import_array()
+
+# Steps are numbered in floats, which count exactly up to here.
+MOST_DERIVED_STEPS = 2**24
 
 
 cdef inline cnp.ndarray new_index(cnp.npy_intp count):
@@ -88,6 +92,64 @@ cdef class Packing:
             for time in range(items(self.lengths)[sequence]):
                 items(index)[self.row(sequence, time)] = sequence
         return index
+
+    def time(self):
+        """For each row, its step."""
+        cdef cnp.ndarray index = new_index(self.count)
+        cdef Py_ssize_t time, row
+        for time in range(self.longest):
+            for row in range(items(self.starts)[time], items(self.starts)[time + 1]):
+                items(index)[row] = time
+        return index
+
+    def spans(self):
+        """For each sequence, where it starts in the order of `unpack`, and its length."""
+        cdef cnp.ndarray index = new_index(2 * self.batch_size)
+        cdef Py_ssize_t sequence, start = 0
+        for sequence in range(self.batch_size):
+            items(index)[2 * sequence], items(index)[2 * sequence + 1] = start, items(self.lengths)[sequence]
+            start += items(self.lengths)[sequence]
+        return index.reshape(self.batch_size, 2)
+
+    def rows(self, const int64_t[:] sequences, const int64_t[:] times):
+        """The row of each pair of a sequence and a step, or -1 if there is none."""
+        cdef cnp.ndarray index = new_index(min(sequences.shape[0], times.shape[0]))
+        cdef Py_ssize_t i
+        for i in range(len(index)):
+            if 0 <= sequences[i] < self.batch_size and 0 <= times[i] < items(self.lengths)[sequences[i]]:
+                items(index)[i] = self.row(sequences[i], times[i])
+            else:
+                items(index)[i] = -1
+        return index
+
+    def padded(self, Py_ssize_t width):
+        """Sequences by `width` steps: the row, or -1 past the sequence's end."""
+        cdef cnp.ndarray index = new_index(self.batch_size * width)
+        cdef Py_ssize_t sequence, time
+        for sequence in range(self.batch_size):
+            for time in range(width):
+                items(index)[sequence * width + time] = (
+                    self.row(sequence, time) if time < items(self.lengths)[sequence] else -1
+                )
+        return index.reshape(self.batch_size, width)
+
+    def repeats(self, const double[:] weights, double margin):
+        """For each row, the whole copies that keep a sequence's length at `margin` times its running sum of weights."""
+        if weights.shape[0] != self.count:
+            raise ValueError(f"{weights.shape[0]} weights for {self.count} samples")
+        cdef cnp.ndarray counts = new_index(self.count)
+        cdef Py_ssize_t sequence, time, made
+        cdef double total, limit = MOST_DERIVED_STEPS
+        for sequence in range(self.batch_size):
+            made, total = 0, 0
+            for time in range(items(self.lengths)[sequence]):
+                total += weights[self.row(sequence, time)]
+                if total > limit:
+                    raise ValueError(f"the condition asks for {total:g} steps; the limit is {MOST_DERIVED_STEPS}")
+                if total * margin > made:
+                    items(counts)[self.row(sequence, time)] = <int64_t>ceil(total * margin) - made
+                    made = <int64_t>ceil(total * margin)
+        return counts
 
     def at(self, Py_ssize_t position):
         """For each sequence, its row at `position` (from the end if negative), or -1 if it is too short."""

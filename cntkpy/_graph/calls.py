@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import ref
 
+from cntkpy._graph.preparation import Preparation
 from cntkpy._graph.variables import Variable, VariableType, new_uid
 
 Shape = tuple[int, ...]
@@ -24,6 +25,10 @@ class Operation:
             operand's is unknown because it comes round a recurrence.
         mixes_types: Constants are not converted to the type of the other operands.
         takes_context: `lower` gets a `Context` before the operands.
+        prepares: `lower` derives an axis, measures a size or has values computed by the context's `preparation`.
+            Such calls, with all that they depend on, are lowered before the rest.
+        axes_from: The operand whose dynamic axes the result has, if the others may have different ones.
+        output_count: A number, or a function of the attributes.
     """
 
     name: str
@@ -32,7 +37,9 @@ class Operation:
     guess_shape: Callable[..., Shape | None] | None = None
     mixes_types: bool = False
     takes_context: bool = False
-    output_count: int = 1
+    output_count: int | Callable[..., int] = 1
+    prepares: bool = False
+    axes_from: int | None = None
 
     def __post_init__(self) -> None:
         assert self.name not in OPERATIONS
@@ -63,6 +70,7 @@ class Context(NamedTuple):
     call: "Call"
     is_training: bool
     effects: list[Any]  # IR effects that each run is to perform; append to it
+    preparation: Preparation
 
 
 class Body(NamedTuple):
@@ -119,9 +127,8 @@ class Call:
             raise TypeError(f"{operation.name}: a name must be a string, not {name!r}")
         self.operation, self.operands, self.attributes, self.body = operation, list(operands), attributes, body
         self.name, self.uid = name, new_uid(operation.name)
-        self.types = [VariableType()] * (
-            0 if operation is COMBINE else len(body.root.outputs) if body else operation.output_count
-        )
+        count = 0 if operation is COMBINE else len(body.root.outputs) if body else operation.output_count
+        self.types = [VariableType()] * (count if isinstance(count, int) else count(**attributes))
         self.state: dict[str, Any] = {}  # what the operation keeps from run to run; a clone starts without it
         # Held weakly, so that a graph without a recurrence is freed, weights and all, as soon as it is dropped.
         self._outputs: list[ref[Output] | None] = [None] * len(self.types)

@@ -1,6 +1,7 @@
 """The types of calls' results, found by lowering each call on stand-ins for its operands."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from cntkpy import _ir as ir
 from cntkpy._graph.axis import UNKNOWN_AXES, UNKNOWN_ROWS, axes_of, rows_of
 from cntkpy._graph.calls import Call, Context, Output, Shape
+from cntkpy._graph.preparation import Preparation
 from cntkpy._graph.variables import (
     MAX_RANK,
     UNKNOWN_SHAPE,
@@ -53,11 +55,14 @@ def operand_dtype(call: Call, types: Sequence[VariableType]) -> Any:
     return np.float64 if any(type.dtype is np.float64 for type in types) else np.float32
 
 
+def label_of(call: Call) -> str:
+    return call.operation.name + (f" {call.name!r}" if call.name else "") + f" of {', '.join(map(repr, call.operands))}"
+
+
 def explain(call: Call, error: Exception) -> Exception:
     """The error, with the operation and its operands named."""
-    label = call.operation.name + (f" {call.name!r}" if call.name else "")
-    kind = TypeError if isinstance(error, TypeError) else ValueError
-    return kind(f"{label} of {', '.join(map(repr, call.operands))}: {error}")
+    kind = next((kind for kind in (TypeError, ir.AxisError) if isinstance(error, kind)), ValueError)
+    return kind(f"{label_of(call)}: {error}")
 
 
 def result_types(
@@ -75,7 +80,8 @@ def _result_types(
 ) -> list[VariableType]:
     operation, dtype = call.operation, operand_dtype(call, types)
     needs_gradient = any(type.needs_gradient for type in types)
-    sequence_axes = next((type.dynamic_axes for type in types if len(type.dynamic_axes) > 1), UNKNOWN_AXES)
+    leading = types if operation.axes_from is None else [types[operation.axes_from]]
+    sequence_axes = next((type.dynamic_axes for type in leading if len(type.dynamic_axes) > 1), UNKNOWN_AXES)
     if any(type.shape == UNKNOWN_SHAPE for type in types):
         shape = operation.guess_shape(*types, **call.attributes) if guess and operation.guess_shape else None
         axes = sequence_axes if guess else UNKNOWN_AXES
@@ -86,7 +92,7 @@ def _result_types(
     shapes = completed_shapes(call, [type.shape for type in types], variables)
     open_sizes = {size for shape in shapes for size in shape if size < 0}
     results = []
-    for trial in _TRIAL_SIZES[: 1 + bool(open_sizes)]:
+    for trial in _TRIAL_SIZES:
         operands: list[ir.Node] = []
         for type, shape in zip(types, shapes, strict=True):
             rows = rows_of(type.dynamic_axes)
@@ -97,7 +103,12 @@ def _result_types(
                 type.is_sparse,
             )
             operands.append(ir.feed(len(operands), stand_in))
-        results.append([node.type for node in lower_call(Context(call, False, []), operands, dtype or np.float32)])
+        context = Context(call, False, [], Preparation(trial))
+        results.append([node.type for node in lower_call(context, operands, dtype or np.float32)])
+        if context.preparation.has_measured:
+            open_sizes.add(FreeDimension)
+        if not open_sizes:
+            break
     found, open_size = [], min(open_sizes, default=0)
     for first, second in zip(results[0], results[-1], strict=True):
         shape = tuple(
@@ -113,20 +124,22 @@ def _result_types(
 def infer_types(
     flow: Flow, within: set[Call] | None = None, given: dict[Variable, VariableType] | None = None
 ) -> dict[Variable, VariableType]:
-    """The type of every variable of the flow. `given` overrides those of leaves.
+    """The type of every variable of the flow. `given` overrides those of some variables.
 
     Round a recurrence, shapes are first guessed from the operands that come from outside it, then refined until
-    they stop changing.
+    they stop changing. A state of which that says nothing starts with the shape of its initial value.
     """
     origins: dict[Variable, Variable] = {}
     types, computed = {}, []
     for variable in flow.order:
         origins[variable] = origins[flow.aliases[variable]] if variable in flow.aliases else variable
-        if variable in flow.aliases or (variable.call and (within is None or variable.call in within)):
+        if given and variable in given:
+            types[variable] = given[variable]
+        elif variable in flow.aliases or (variable.call and (within is None or variable.call in within)):
             types[variable] = VariableType()
             computed.append(variable)
         else:
-            types[variable] = (given or {}).get(variable, variable._type)
+            types[variable] = variable._type
     guess = bool(flow.cuts) and sum(type.shape == UNKNOWN_SHAPE for type in types.values()) == len(computed)
 
     def current(variable: Variable) -> VariableType:
@@ -134,6 +147,7 @@ def infer_types(
         return origins[variable]._type if isinstance(origins[variable], StoredVariable) else types[variable]
 
     seen: dict[Variable, object] = {}
+    seeded: set[Variable] = set()
     # An error that comes of a wrong guess goes away in a later round.
     errors: dict[Variable, ValueError] = {}
     for _ in range(_MOST_ROUNDS):
@@ -145,6 +159,8 @@ def infer_types(
                 assert isinstance(variable, Output)
                 operands = variable.call.operands
                 operand_types = [current(operand) for operand in operands]
+                if variable in seeded and operand_types[0].shape == UNKNOWN_SHAPE:
+                    operand_types[0] = operand_types[0]._replace(shape=operand_types[1].shape)
                 if seen.get(variable) == operand_types:
                     continue
                 seen[variable] = operand_types
@@ -163,6 +179,11 @@ def infer_types(
                 type = found[variable.index]
             changed |= type != types[variable]
             types[variable] = type
+        if guess and not changed:
+            starts = {x: current(x.call.operands[1]).shape for x in computed if x.call and x in flow.cuts - seeded}
+            if unknown := [x for x, shape in starts.items() if types[x].shape == UNKNOWN_SHAPE != shape]:
+                seeded.add(max(unknown, key=lambda delay: prod(starts[delay])))
+                continue
         if not (changed and flow.cuts):
             break
     else:

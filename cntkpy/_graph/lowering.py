@@ -1,35 +1,38 @@
 """From the user's graph to the IR."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from cntkpy import _ir as ir
 from cntkpy._graph.axis import rows_of
 from cntkpy._graph.calls import Call, Context, Shape
-from cntkpy._graph.inference import explain, infer_types, lower_call, operand_dtype
-from cntkpy._graph.variables import StoredVariable, Variable, VariableType
-from cntkpy._graph.walk import DELAYS, Flow
-from cntkpy._ir.sequences import fallback_entries
+from cntkpy._graph.histories import History
+from cntkpy._graph.inference import explain, infer_types, label_of, lower_call, operand_dtype
+from cntkpy._graph.preparation import Stages
+from cntkpy._graph.variables import FreeDimension, StoredVariable, Variable, VariableType
+from cntkpy._graph.walk import DELAYS, Flow, flow_of
+from cntkpy._ir.elementwise import broadcast_shape
+from cntkpy._ir.sequences import fallback_entries, sequences_of
 from cntkpy._runtime.executable import input_node
 
 
-class History(NamedTuple):
-    """The last steps that a past_value saw of each sequence, from which a later minibatch may carry on."""
-
-    delay: Variable
-    sequences: ir.Rows
-    node: ir.Node
-
-
 def start_of_delay(source: ir.Node, initial: ir.Node, offset: int) -> ir.Node:
-    """The initial state as one sample of the source's shape, or as one for each sequence."""
-    if not ir.is_sequence(source.rows):
-        raise ValueError("the operand has no sequence axis")
+    """The initial state as one sample or one for each sequence, in the shape to which it and the source broadcast."""
+    sequences_of(source.rows)
     if ir.is_sequence(initial.rows):
         initial = ir.gather(initial, ir.sequence_index(initial.rows, "at", -1 if offset > 0 else 0))
-    return ir.broadcast(ir.dense(initial), source.shape, initial.rows)
+    return ir.broadcast(ir.dense(initial), broadcast_shape([source.shape, initial.shape]), initial.rows)
+
+
+def _sections(flow: Flow) -> list[list[Variable]]:
+    """Orders in which to lower: what each call that prepares depends on, that call, and in the end everything."""
+    calls = dict.fromkeys(x.call for x in flow.order if x.call and x.call.operation.prepares)
+    if not calls:
+        return [flow.order]
+    sources = [(flow_of(call.operands, whole_blocks=False, aliases=flow.aliases).order, call) for call in calls]
+    sources.sort(key=lambda pair: len(pair[0]))
+    return [section for order, call in sources for section in (order, list(call.outputs))] + [flow.order]
 
 
 class Lowering:
@@ -37,40 +40,45 @@ class Lowering:
 
     Args:
         shapes: The shapes of the data for those inputs whose sizes are open.
-        continued: The sequence axes along which some sequences carry on from the previous minibatch. Each past_value
-            on them reads the feeds ``("history", delay)`` and ``("continues", axis)``.
+        stages: Has the minibatch. On an axis along which some of its sequences carry on from the previous one, each
+            past_value reads the feeds ``("history", delay)`` and ``("continues", axis)``.
     """
 
-    def __init__(
-        self, flow: Flow, shapes: Mapping[Variable, Shape], continued: Collection[ir.Rows | None], is_training: bool
-    ) -> None:
+    def __init__(self, flow: Flow, shapes: Mapping[Variable, Shape], stages: Stages, is_training: bool) -> None:
         self.is_training = is_training
         self.effects: list[ir.Node] = []
         self.nodes: dict[Variable, ir.Node] = {}
-        self.histories: list[History] = []
-        self._continued = continued
-        given = {variable: variable._type._replace(shape=shape) for variable, shape in shapes.items()}
-        self._types = {**given, **infer_types(flow, given=given)} if given else {}
-        delays = []
-        for variable in flow.order:
-            if variable in flow.aliases:
-                self.nodes[variable] = self.nodes[flow.aliases[variable]]
-            elif isinstance(variable, StoredVariable):
-                self.nodes[variable] = ir.state(variable.storage)
-            elif variable.call is None:
-                self.nodes[variable] = self._input(variable)
-            elif variable not in self.nodes:
-                try:
-                    if variable.call.operation.name in DELAYS:
-                        self.nodes[variable] = self._open_delay(variable, variable.call)
-                        delays.append((variable, variable.call))
-                    else:
-                        self.nodes.update(zip(variable.call.outputs, self._call(variable.call), strict=True))
-                except ValueError as error:
-                    raise explain(variable.call, error) from None
-                ir.attribute([self.nodes[variable]], (variable.call.uid, False))
-        for variable, call in delays:
-            self._close_delay(variable, self.nodes[call.operands[0]])
+        self._flow, self._stages = flow, stages
+        self._given = {variable: variable._type._replace(shape=shape) for variable, shape in shapes.items()}
+        self._types = {**self._given, **infer_types(flow, given=self._given)} if shapes else {}
+        for section in _sections(flow):
+            for variable in section:
+                if variable not in self.nodes:
+                    self._lower(variable)
+            for delay, variable in list(stages.open_delays.items()):
+                if variable.call.operands[0] in self.nodes:
+                    self._close_delay(stages.open_delays.pop(delay), self.nodes[variable.call.operands[0]])
+        self.histories = [history._replace(node=stages.latest(history.node)) for history in stages.histories]
+        del self._stages
+
+    def _lower(self, variable: Variable) -> None:
+        call = variable.call
+        if variable in self._flow.aliases:
+            self.nodes[variable] = self.nodes[self._flow.aliases[variable]]
+        elif isinstance(variable, StoredVariable):
+            self.nodes[variable] = ir.state(variable.storage)
+        elif call is None:
+            self.nodes[variable] = self._input(variable)
+        else:
+            try:
+                if call.operation.name in DELAYS:
+                    self.nodes[variable] = self._open_delay(variable, call)
+                    self._stages.open_delays[self.nodes[variable]] = variable
+                else:
+                    self.nodes.update(zip(call.outputs, self._call(call), strict=True))
+            except ValueError as error:
+                raise explain(call, error) from None
+            ir.attribute([self.nodes[variable]], (call.uid, False))
 
     def _type(self, variable: Variable) -> VariableType:
         return self._types.get(variable) or variable._type
@@ -87,15 +95,20 @@ class Lowering:
 
     def _call(self, call: Call) -> tuple[ir.Node, ...]:
         dtype = operand_dtype(call, [self._type(operand) for operand in call.operands])
-        return lower_call(
-            Context(call, self.is_training, self.effects), [self.nodes[operand] for operand in call.operands], dtype
-        )
+        if call.operation.takes_context:
+            self._stages.label = label_of(call)
+        context = Context(call, self.is_training, self.effects, self._stages)
+        return lower_call(context, [self.nodes[operand] for operand in call.operands], dtype)
 
     def _open_delay(self, variable: Variable, call: Call) -> ir.Node:
-        type = self._node_type(variable)
+        if FreeDimension in self._type(variable).shape:
+            # The sizes that have been measured by now settle it.
+            found = {x: self._type(x)._replace(shape=node.shape) for x, node in self.nodes.items() if x.call}
+            self._types = {**self._given, **found, **infer_types(self._flow, given={**self._given, **found})}
+        type = self._node_type(variable)._replace(sparse=False)
         offset = call.attributes["offset"] * (1 if call.operation.name == "PastValue" else -1)
         start = start_of_delay(ir.filled(0, type), ir.cast(self.nodes[call.operands[1]], type.dtype), offset)
-        if offset > 0 and type.rows in self._continued:
+        if offset > 0 and type.rows in self._stages.bindings.continues:
             history = ir.feed(("history", variable), ir.Type(type.dtype, (offset, *type.shape), ir.BATCH))
             continues = ir.feed(("continues", type.rows), ir.Type(np.dtype(np.float32), (), ir.BATCH))
             start = ir.scalar.cond(ir.cast(continues, type.dtype), history, start)
@@ -103,12 +116,12 @@ class Lowering:
 
     def _close_delay(self, variable: Variable, source: ir.Node) -> None:
         delay = self.nodes[variable]
-        ir.close_delay(delay, source)
+        ir.close_delay(delay, ir.broadcast(source, delay.shape, source.rows))
         (source, _, start), offset = delay.inputs, delay.options["offset"]
         if offset > 0:
             assert delay.rows is not None
             index = ir.sequence_index(delay.rows, "tail", offset, fallback_entries(start, delay.type))
-            self.histories.append(History(variable, delay.rows, ir.gather(source, index, start)))
+            self._stages.histories.append(History(variable, delay.rows, ir.gather(source, index, start)))
 
     def __getitem__(self, variable: Variable) -> ir.Node:
         return self.nodes[variable]

@@ -7,14 +7,16 @@ import numpy as np
 
 from cntkpy import _ir as ir
 from cntkpy._graph.axis import rows_of
-from cntkpy._graph.lowering import History, Lowering
+from cntkpy._graph.histories import History, bind_histories
+from cntkpy._graph.lowering import Lowering
+from cntkpy._graph.preparation import Key, Stages, Step
 from cntkpy._graph.variables import Variable
 from cntkpy._graph.walk import flow_of
 from cntkpy._runtime.executable import Bindings, Executable
 from cntkpy._runtime.samples import Samples, SparseRows
 from cntkpy._runtime.values import Value, samples_for
 
-# Inputs with free sizes need a plan for each shape. This many are kept.
+# Free sizes need a plan for each shape. This many are kept.
 MOST_PLANS = 64
 
 
@@ -25,6 +27,7 @@ class Variant(NamedTuple):
     types: list[ir.Type]  # of the results, histories aside
     histories: list[History]
     detail: Any  # whatever the builder wants back
+    steps: dict[Key, Step]  # that lead to it
 
 
 class Runner:
@@ -40,7 +43,8 @@ class Runner:
             raise ValueError(f"the function cannot run until its placeholders are replaced: {unbound}")
         self.inputs = {leaf: rows_of(leaf.dynamic_axes) for leaf in leaves if leaf.is_input}
         self.open_inputs = [x for x in self.inputs if min(x.shape, default=1) < 0]
-        self.variants: dict[tuple[Any, ...], Variant] = {}
+        self.variants: dict[Key, Variant] = {}
+        self.steps: dict[Key, Step] = {}
         self.carried: dict[Variable, np.ndarray] = {}
 
     def _by_variable(self, arguments: Any) -> Mapping[Any, Any]:
@@ -76,32 +80,26 @@ class Runner:
             bindings.add(variable, rows, samples)
             if variable in self.open_inputs:
                 shapes[variable] = samples.shape
-        key = (*shapes.values(), *bindings.continues)
-        variant = self.variants.get(key) or self._compile(
-            key, Lowering(self.flow, shapes, bindings.continues, self.is_training)
-        )
+        key: Key = (*shapes.values(), *bindings.continues)
+        start = key
         if bindings.continues:
-            self._bind_histories(variant, bindings)
+            bindings.notes["carried"] = self.carried
+        while step := self.steps.get(key):
+            key += (step(bindings),)
+        variant = self.variants.get(key) or self._compile(shapes, Stages(start, bindings, self.steps))
+        if bindings.continues:
+            bind_histories(variant.histories, bindings)
         return variant, bindings
 
-    def _compile(self, key: tuple[Any, ...], lowering: Lowering) -> Variant:
+    def _compile(self, shapes: Mapping[Variable, tuple[int, ...]], stages: Stages) -> Variant:
+        lowering = Lowering(self.flow, shapes, stages, self.is_training)
         roots, detail = self.build(lowering)
         executable = Executable([*roots, *lowering.effects, *(history.node for history in lowering.histories)])
-        variant = Variant(
-            executable, [root.type for root in roots if not root.op.is_effect], lowering.histories, detail
-        )
-        self.variants = dict([*self.variants.items(), (key, variant)][-MOST_PLANS:])
+        types = [root.type for root in roots if not root.op.is_effect]
+        variant = Variant(executable, types, lowering.histories, detail, stages.steps)
+        self.variants = dict([*self.variants.items(), (stages.key, variant)][-MOST_PLANS:])
+        self.steps = {key: step for kept in self.variants.values() for key, step in kept.steps.items()}
         return variant
-
-    def _bind_histories(self, variant: Variant, bindings: Bindings) -> None:
-        for delay, rows, node in variant.histories:
-            continues, previous = bindings.continues.get(rows), self.carried.get(delay)
-            if continues is None:
-                continue
-            if previous is None or continues.max() >= len(previous) or previous.shape[1:] != node.shape:
-                raise ValueError("a sequence is marked as continuing, but the previous minibatch had none in its place")
-            bindings.arrays["history", delay] = previous[np.maximum(continues, 0)]
-            bindings.arrays["continues", rows] = (continues >= 0).astype(np.float32)
 
     def run(self, variant: Variant, bindings: Bindings) -> list[np.ndarray]:
         results = variant.executable.run(bindings)

@@ -59,12 +59,18 @@ class Flow(NamedTuple):
     cuts: set[Variable]
 
 
-def flow_of(outputs: Iterable[Variable], within: set[Call] | None = None, whole_blocks: bool = True) -> Flow:
+def flow_of(
+    outputs: Iterable[Variable],
+    within: set[Call] | None = None,
+    whole_blocks: bool = True,
+    aliases: dict[Variable, Variable] | None = None,
+) -> Flow:
     """If `within` is given, the outputs of other calls count as leaves.
 
-    With `whole_blocks`, the flow has the outputs and operands of blocks that nothing uses too.
+    With `whole_blocks`, the flow has the outputs and operands of blocks that nothing uses too. A walk that starts
+    inside a block needs the `aliases` of one that came in from outside.
     """
-    flow, roots = Flow([], {}, set()), list(outputs)
+    flow, roots = Flow([], dict(aliases or {}), set()), list(outputs)
     done: set[Variable] = set()
     opened: set[Call] = set()
 

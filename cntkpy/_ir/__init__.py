@@ -12,9 +12,9 @@ from cntkpy._ir.effects import add_sparse_gradient, store, store_rows
 from cntkpy._ir.elementwise import cast, elementwise, reduce, scalar, sum_all
 from cntkpy._ir.indexing import gather, scatter
 from cntkpy._ir.leaves import feed, filled, literal, positions, state
-from cntkpy._ir.nodes import BATCH, INDEX, Kind, Node, Primitive, Rows, Type
+from cntkpy._ir.nodes import BATCH, INDEX, AxisError, Kind, Node, Primitive, Rows, Type
 from cntkpy._ir.products import product
-from cntkpy._ir.sequences import Index, align_rows, close_delay, is_sequence, open_delay, sequence_index
+from cntkpy._ir.sequences import Index, align_rows, close_delay, fold_steps, is_sequence, open_delay, sequence_index
 from cntkpy._ir.softmax import argmax, cross_entropy, softmax
 from cntkpy._ir.sparse import dense, distinct, sparse_gradient, sparse_product, sparse_rows
 from cntkpy._ir.views import broadcast, concat, detach, reshape, slice_axis, transpose

@@ -125,6 +125,10 @@ class Node:
     __rmul__ = __mul__
 
 
+class AxisError(ValueError, RuntimeError):
+    """Dynamic axes that do not fit. CNTK raises RuntimeError for these, and ValueError for shapes."""
+
+
 def require(condition: object, complaint: str) -> None:
     if not condition:
         raise ValueError(complaint)
@@ -133,7 +137,7 @@ def require(condition: object, complaint: str) -> None:
 def common_rows(*nodes: Node) -> Rows | None:
     rows = {node.type.rows for node in nodes} - {None}
     if len(rows) > 1:
-        raise ValueError(f"the dynamic axes differ: {', '.join(sorted(map(repr, rows)))}")
+        raise AxisError(f"the dynamic axes differ: {', '.join(sorted(map(repr, rows)))}")
     return rows.pop() if rows else None
 
 

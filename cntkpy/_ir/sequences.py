@@ -3,10 +3,12 @@
 from math import prod
 from typing import NamedTuple
 
-from cntkpy._ir.indexing import GATHER, fallback_gradients, gather, item_bytes
+from cntkpy._ir.elementwise import scalar
+from cntkpy._ir.indexing import GATHER, fallback_gradients, gather, item_bytes, scatter
 from cntkpy._ir.leaves import feed, filled
-from cntkpy._ir.nodes import BATCH, INDEX, Kind, Node, Primitive, Rows, Type, common_rows, require
+from cntkpy._ir.nodes import BATCH, INDEX, AxisError, Kind, Node, Primitive, Rows, Type, common_rows, require
 from cntkpy._ir.sparse import dense
+from cntkpy._ir.views import detach
 
 
 class Index(NamedTuple):
@@ -21,11 +23,17 @@ def is_sequence(rows: Rows | None) -> bool:
     return rows is not None and rows.kind == "sequence"
 
 
+def sequences_of(rows: Rows | None) -> Rows:
+    if rows is None or not is_sequence(rows):
+        raise AxisError("the operand has no sequence axis")
+    return rows
+
+
 def sequence_index(sequences: Rows | None, method: str, *arguments: int) -> Node:
-    if sequences is None or not is_sequence(sequences):
-        raise ValueError("the operand has no sequence axis")
-    rows = {"steps": Rows("steps", sequences), "at": BATCH, "tail": BATCH}.get(method, sequences)
-    return feed(Index(sequences, method, arguments), Type(INDEX, arguments[:1] if method == "tail" else (), rows))
+    sequences = sequences_of(sequences)
+    per_sequence = {"at": (), "spans": (2,), "tail": arguments[:1], "padded": arguments[:1]}
+    rows = BATCH if method in per_sequence else Rows("steps", sequences) if method == "steps" else sequences
+    return feed(Index(sequences, method, arguments), Type(INDEX, per_sequence.get(method, ()), rows))
 
 
 def align_rows(*nodes: Node) -> list[Node]:
@@ -34,6 +42,38 @@ def align_rows(*nodes: Node) -> list[Node]:
     if rows is None:
         return list(nodes)
     return [gather(node, sequence_index(rows, "sequence")) if node.rows == BATCH else node for node in nodes]
+
+
+def _fold_gradient(dy: Node, node: Node, x: Node, sequence: Node) -> list[Node | None]:
+    if not node.options["is_product"]:
+        # As in CNTK, every tied maximum gets the whole gradient.
+        return [scalar.copy_if_equal(x, gather(node, sequence), gather(dy, sequence)), None]
+    is_zero = scalar.equal(x, 0)
+    others = gather(dy * fold_steps(x + is_zero, "product"), sequence) / (x + is_zero)
+    return [scalar.copy_if_equal(gather(fold_steps(is_zero, "sum"), sequence), is_zero, others), None]
+
+
+FOLD_STEPS = Primitive(
+    "fold_steps",
+    Kind.KERNEL,
+    lambda x, sequence, is_product: x.type._replace(rows=BATCH),
+    _fold_gradient,
+    kernel_options=lambda node: (node.options["is_product"],),
+    whole=(0, 1),
+)
+
+
+def fold_steps(x: Node, fold: str) -> Node:
+    """One sample for each sequence. `fold` is one of scalar_table.REDUCTIONS; an empty sequence gets its identity."""
+    x, sequence = dense(x), sequence_index(x.rows, "sequence")
+    if fold == "sum":
+        return scatter(x, sequence, x.type._replace(rows=BATCH))
+    if fold == "min":
+        return -fold_steps(-x, "max")
+    if fold == "log_sum":
+        top = detach(fold_steps(x, "max"))
+        return top + scalar.log(fold_steps(scalar.exp(x - gather(top, sequence)), "sum"))
+    return FOLD_STEPS(x, sequence, is_product=fold == "product")
 
 
 # Inputs: the source, the index, perhaps a fallback. `gradients` handles the source, which may be in a cycle.

@@ -81,6 +81,21 @@ class Bindings:
                 f"{packing.lengths}; inputs whose lengths differ need sequence axes of their own"
             )
 
+    def derive(self, rows: ir.Rows, lengths: np.ndarray) -> None:
+        """Bind an axis whose lengths were computed. Those of a batch axis must all be 1."""
+        if not ir.is_sequence(rows):
+            self.counts[rows] = len(lengths)
+        elif rows not in self.packings:
+            self.add_sequences(None, rows, lengths)
+        elif not np.array_equal(self.packings[rows].lengths, lengths):
+            raise ValueError(
+                f"the sequences have lengths {lengths}, but those on axis {rows.key} have {self.packings[rows].lengths}"
+            )
+
+    def packing(self, rows: ir.Rows) -> Packing:
+        """The samples of a batch count as sequences of one step."""
+        return self.packings[rows] if ir.is_sequence(rows) else Packing(np.ones(self.counts.get(rows, 0), np.int64))
+
     def count(self, rows: ir.Rows | None) -> int:
         if rows is not None and rows.kind == "distinct":
             assert isinstance(rows.key, int)

@@ -8,4 +8,5 @@ from cntkpy.ops.elementwise import *
 from cntkpy.ops.leaves import *
 from cntkpy.ops.products import *
 from cntkpy.ops.reductions import *
+from cntkpy.ops.sequence.axes import *
 from cntkpy.ops.shapes import *

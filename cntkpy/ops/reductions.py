@@ -28,7 +28,7 @@ __all__ = [
     "softmax",
 ]
 
-_FOLDS = {"Sum": "sum", "Mean": "sum", "Max": "max", "Min": "min", "Prod": "product", "LogSum": "log_sum"}
+FOLDS = {"Sum": "sum", "Mean": "sum", "Max": "max", "Min": "min", "Prod": "product", "LogSum": "log_sum"}
 
 
 def along_last_axis(compute: Callable[..., ir.Node], axis: Any, *operands: ir.Node) -> ir.Node:
@@ -49,8 +49,8 @@ def _reduce(x: ir.Node, axes: tuple[Any, ...], keepdims: bool, reduction: str) -
         raise ValueError("the batch axis can be reduced only if it is the only dynamic axis")
     rank = len(x.shape)
     static = set(range(rank)) if every else {static_index(axis, rank) for axis in axes if axis != BATCH_AXIS}
-    if reduction in _FOLDS:
-        result = ir.reduce(x, static, over_rows, _FOLDS[reduction])
+    if reduction in FOLDS:
+        result = ir.reduce(x, static, over_rows, FOLDS[reduction])
     elif over_rows or not (every or len(static) == 1):
         raise ValueError("the position of an extreme is along one static axis, or in the whole sample")
     else:

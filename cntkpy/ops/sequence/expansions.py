@@ -1,0 +1,76 @@
+"""The fast forms of sequence operations in terms of CNTK's primitives, as model files must hold them."""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from cntkpy._graph.calls import OPERATIONS, Call
+from cntkpy._graph.function import Function, apply, as_block
+from cntkpy._graph.variables import Placeholder
+from cntkpy.ops import elementwise
+from cntkpy.ops.sequence.axes import broadcast_as, reconcile_dynamic_axes, unpack
+from cntkpy.ops.sequence.delays import delay
+from cntkpy.ops.sequence.reductions import reduce_max, reduce_sum
+from cntkpy.ops.sequence.selection import GATHER_PACKED, PACKED_INDEX, SCATTER_PACKED, WHERE, Factors, slice_factors
+
+
+def _is_within(x: Any, steps: int) -> Function:
+    """1 on the first steps of a sequence, or on the last if `steps` is negative."""
+    return delay(reconcile_dynamic_axes(0, x), 1, steps)
+
+
+def _gather(x: Any, condition: Any, **attributes: Any) -> Function:
+    return apply(GATHER_PACKED, [x, apply(PACKED_INDEX, [x, apply(WHERE, [condition], **attributes)])])
+
+
+def _scatter(x: Any, condition: Any, factors: Factors | None) -> Function:
+    index = apply(PACKED_INDEX, [condition, apply(WHERE, [condition], factors=factors)])
+    return apply(SCATTER_PACKED, [x, index, condition])
+
+
+def _slice(x: Any, begin: int, end: int) -> Function:
+    def from_step(position: int) -> Function:
+        return _is_within(x, position) if position < 0 else 1 - _is_within(x, position)
+
+    def before_step(position: int) -> Function:
+        return _is_within(x, position) if position > 0 else 1 - _is_within(x, position)
+
+    flags = from_step(begin) * before_step(end) if begin and end else from_step(begin) if begin else before_step(end)
+    return _gather(x, flags, factors=slice_factors(begin, end))
+
+
+def _reduce(x: Any, reduction: str) -> Function:
+    if reduction == "Mean":
+        return _reduce(x, "Sum") / _reduce(reconcile_dynamic_axes(1, x), "Sum")
+    padding = {"Sum": 0, "Prod": 1, "Min": inf}.get(reduction, -inf)
+    padded = unpack(x, padding, no_mask_output=True)
+    return apply(OPERATIONS["ReduceElements"], [padded], axes=(0,), keepdims=False, reduction=reduction)
+
+
+def _softmax(x: Any) -> Function:
+    terms = elementwise.exp(x - broadcast_as(reduce_max(x), x))
+    return terms / broadcast_as(reduce_sum(terms), x)
+
+
+# Each takes the operands and attributes of a call. Its result may hold further fast forms.
+EXPANSIONS: dict[str, Callable[..., Function]] = {
+    "Sequence::BroadcastAs": reconcile_dynamic_axes,
+    "Sequence::Gather": _gather,
+    "Sequence::IsFirst": lambda x: _is_within(x, 1),
+    "Sequence::IsLast": lambda x: _is_within(x, -1),
+    "Sequence::ReduceElements": _reduce,
+    "Sequence::Scatter": _scatter,
+    "Sequence::Slice": _slice,
+    "Sequence::Softmax": _softmax,
+}
+
+
+def expanded(call: Call) -> Function:
+    """A block with the operands, name, type and value of a call whose operation is in `EXPANSIONS`."""
+    attributes, axes = dict(call.attributes), call.types[0].dynamic_axes
+    if call.operation.name == "Sequence::Gather" and attributes["factors"] is None and len(axes) > 1:
+        attributes["axis"] = axes[1].name
+    inner = [Placeholder() for _ in call.operands]
+    body = EXPANSIONS[call.operation.name](*inner, **attributes)
+    used = [pair for pair in zip(inner, call.operands, strict=True) if pair[0] in body.arguments]
+    return as_block(body, used, call.operation.name, call.name)
