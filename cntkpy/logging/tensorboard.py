@@ -1,6 +1,9 @@
 """Progress as TensorBoard's event files."""
 
 import os
+import time
+import uuid
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,8 +15,8 @@ from cntkpy._runtime.values import samples_for
 from cntkpy.logging.progress_writer import ProgressWriter, Span, mean_over
 
 
-def _graph_event(model: Any) -> Any:
-    from tensorboardX.proto import event_pb2, graph_pb2
+def _graph_definition(model: Any) -> bytes:
+    from tensorboardX.proto import graph_pb2
 
     def name_of(item: Any) -> str:
         source = item.call or item if isinstance(item, Variable) else item
@@ -25,7 +28,7 @@ def _graph_event(model: Any) -> Any:
     for call in reversed(calls):
         operation = call.body.op_name if call.body else call.operation.name
         graph.node.add(name=name_of(call), op=operation, input=map(name_of, call.operands))
-    return event_pb2.Event(graph_def=graph.SerializeToString())
+    return graph.SerializeToString()
 
 
 class TensorBoardProgressWriter(ProgressWriter):
@@ -47,13 +50,21 @@ class TensorBoardProgressWriter(ProgressWriter):
         if rank:
             return
         try:
-            from tensorboardX import SummaryWriter
+            from tensorboardX.event_file_writer import EventsWriter
         except ImportError as error:
             raise ImportError("TensorBoardProgressWriter needs `pip install cntkpy[tensorboard]`") from error
-        # An absolute path cannot be taken for the address of a cloud bucket.
-        self.writer = SummaryWriter(os.path.abspath(log_dir), flush_secs=10)
+        os.makedirs(log_dir, exist_ok=True)
+        # The suffix keeps apart the files of writers that start within one second.
+        self.writer = EventsWriter(os.path.join(os.path.abspath(log_dir), "events"), f".{uuid.uuid4().hex[:8]}")
+        self._close_file = weakref.finalize(self, self.writer.close)
         if model is not None:
-            self.writer.file_writer.add_event(_graph_event(model))
+            self._write_event(graph_def=_graph_definition(model))
+
+    def _write_event(self, **fields: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        self.writer.write_event(Event(wall_time=time.time(), **fields))
+        self.writer.flush()
 
     def _is_writing(self) -> bool:
         if self.closed:
@@ -63,28 +74,29 @@ class TensorBoardProgressWriter(ProgressWriter):
     def write_value(self, name: str, value: float, step: int) -> None:
         """Add a point to the chart of that name."""
         if self._is_writing():
-            self.writer.add_scalar(str(name), np.asarray(value, float).item(), int(step))
+            point = {"tag": str(name), "simple_value": np.asarray(value, float).item()}
+            self._write_event(step=int(step), summary={"value": [point]})
 
     def write_image(self, name: str, data: Mapping[Any, Any], step: int) -> None:
         """Show the samples given for each input: pictures as (channels, height, width), from 0 to 255."""
         if self._is_writing():
+            from tensorboardX.summary import image
+
             pictures = (x for variable, batch in data.items() for x in samples_for(variable, batch).dense())
             for number, picture in enumerate(pictures):
                 pixels = picture.reshape(-1, *picture.shape[-2:]).clip(0, 255).astype(np.uint8)
                 # CNTK's colour images are blue first.
-                self.writer.add_image(f"{name}/image/{number}", pixels[::-1] if len(pixels) == 3 else pixels, int(step))
+                summary = image(f"{name}/image/{number}", pixels[::-1] if len(pixels) == 3 else pixels)
+                self._write_event(step=int(step), summary=summary)
 
     def flush(self) -> None:
-        """Put all that has been written into the file."""
-        if self._is_writing():
-            # tensorboardX's own flush leaves out the events that still wait for its thread.
-            self.writer.file_writer.close()
-            self.writer.file_writer.reopen()
+        """Each event is in the file as soon as it is written, so this only checks that the writer is open."""
+        self._is_writing()
 
     def close(self) -> None:
         """Finish the file. Nothing more can be written."""
         if self._is_writing():
-            self.writer.close()
+            self._close_file()
             self.closed = True
 
     def _write_means(self, group: str, loss: Span | float, metric: Span | float, samples: Any, step: int) -> None:

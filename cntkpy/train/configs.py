@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cntkpy.io.minibatch import FULL_DATA_SWEEP, INFINITELY_REPEAT, MinibatchData, Source
+from cntkpy.io.source import MinibatchSource
 from cntkpy.io.user_source import MinibatchSourceFromData
 from cntkpy.learners.schedules import Schedule, learning_parameter_schedule
 from cntkpy.train.trainer import DataUnit
@@ -70,7 +71,9 @@ class Feeder:
         self.streams = {x: source.stream_info(getattr(stream, "name", stream)) for x, stream in streams.items()}
 
     def next(self, size: int) -> dict[Any, MinibatchData]:
-        minibatch = self.source.get_next_minibatch(size) if size > 0 else None
+        if size > 0 and type(self.source) is MinibatchSource:
+            return self.source.next_minibatch(size, self.streams)
+        minibatch = self.source._next_for_worker(size, 1, 0, None) if size > 0 else None
         return {variable: minibatch[stream] for variable, stream in self.streams.items()} if minibatch else {}
 
     def require_end(self, role: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,15 @@ from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.runner import Runner, Variant, present
 from cntkpy._graph.variables import Variable
 from cntkpy._runtime.executable import output_node
+from cntkpy._runtime.values import Value
 from cntkpy.eval.evaluator import Evaluator, as_function, counted_rows, listed
+from cntkpy.io.minibatch import MinibatchData
 from cntkpy.learners import Learner
 
 __all__ = ["DataUnit", "Trainer"]
+
+_SEEN = [attrgetter(f"total_number_of_{units}_seen") for units in ("sweeps", "samples", "minibatches")]
+_LENGTH_ONE = np.int64(1).tobytes()
 
 
 class DataUnit(IntEnum):
@@ -49,8 +55,17 @@ class _Shortcut(NamedTuple):
     shares: list[tuple[Learner, slice]]
 
 
+def _plain_rows(batch: Any) -> Any:
+    """A reader's samples as an array, if each is a sequence of its own."""
+    if type(batch) is not MinibatchData or type(value := batch.data) is not Value:
+        return batch
+    samples = value.samples
+    lengths = samples.lengths
+    return samples.rows if lengths is None or lengths.tobytes() == _LENGTH_ONE * len(lengths) else None
+
+
 def _ends_sweep(arguments: Any) -> bool:
-    for batch in arguments.values() if isinstance(arguments, Mapping) else [arguments]:
+    for batch in arguments.values() if type(arguments) is dict or isinstance(arguments, Mapping) else [arguments]:
         if getattr(batch, "sweep_end", False):
             return True
     return False
@@ -131,14 +146,18 @@ class Trainer(Evaluator):
             resolve_device(device)
         if self._shortcut is not None and outputs is None and type(arguments) is dict:
             plan, keys, learners_feeds, counted, shares = self._shortcut
-            first = arguments.get(counted)
+            arrays, first, ends_sweep = arguments, arguments.get(counted), False
+            if type(first) is MinibatchData:
+                arrays = {key: _plain_rows(batch) for key, batch in arguments.items()}
+                first, ends_sweep = arrays[counted], _ends_sweep(arguments)
             if type(first) is np.ndarray and first.ndim and (samples := len(first)):
                 for learner, _ in shares:
                     if not learner.begin_minibatch(samples):
                         break
                 else:
-                    if results := plan.run_by_key(keys, arguments | learners_feeds):
-                        return self._finish(samples, bool(is_sweep_end), results, shares)
+                    if results := plan.run_by_key(keys, arrays | learners_feeds):
+                        ends_sweep = ends_sweep if is_sweep_end is None else is_sweep_end
+                        return self._finish(samples, ends_sweep, results, shares)
         return self._step(arguments, variables_in(outputs) if outputs else (), is_sweep_end)
 
     def _step(self, arguments: Any, wanted: tuple[Variable, ...], is_sweep_end: bool | None) -> Any:
@@ -206,12 +225,12 @@ class Trainer(Evaluator):
 
     @property
     def total_number_of_samples_seen(self) -> int:
-        return max([learner.total_number_of_samples_seen for learner in self.parameter_learners])
+        """By the learner that has seen most; one whose rate is 0 sees none."""
+        return max(map(_SEEN[DataUnit.sample], self.parameter_learners))
 
     def total_number_of_units_seen(self, unit: DataUnit = DataUnit.sample) -> int:
         """The samples, minibatches or sweeps that have been learned from."""
-        name = f"total_number_of_{('sweeps', 'samples', 'minibatches')[unit]}_seen"
-        return max([getattr(learner, name) for learner in self.parameter_learners])
+        return max(map(_SEEN[unit], self.parameter_learners))
 
     def summarize_training_progress(self) -> None:
         """Have the progress writers close an epoch."""
