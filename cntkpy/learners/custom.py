@@ -9,8 +9,10 @@ from cntkpy import _ir as ir
 from cntkpy._graph.function import combine, required_parameters
 from cntkpy._graph.initial_values import seeds
 from cntkpy._graph.lowering import Lowering
+from cntkpy._graph.preparation import Stages
 from cntkpy._graph.variables import Constant, Parameter, StoredVariable
 from cntkpy._graph.walk import flow_of
+from cntkpy._runtime.executable import Bindings
 from cntkpy.learners.learner import Learner
 
 __all__ = ["UserLearner", "universal"]
@@ -65,7 +67,9 @@ class _GraphLearner(Learner):
         self._noise_seed = seeds.take()
 
     def update_roots(self, gradients: Mapping[Parameter, ir.Node]) -> list[ir.Node]:
-        lowering = Lowering(flow_of(self._function.outputs, whole_blocks=False), {}, (), is_training=False)
+        lowering = Lowering(
+            flow_of(self._function.outputs, whole_blocks=False), {}, Stages((), Bindings(), {}), is_training=False
+        )
         pairs = zip(self._gradients, self.parameters, strict=True)
         actual = {lowering[x]: ir.dense(gradients[parameter]) for x, parameter in pairs if x in lowering.nodes}
         return ir.rewrite(lowering.effects, lambda node, old: actual.get(old, node))
