@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import ref
 
+from cntkpy._graph import late
 from cntkpy._graph.preparation import Preparation
 from cntkpy._graph.variables import Variable, VariableType, new_uid
 
@@ -29,6 +30,7 @@ class Operation:
             Such calls, with all that they depend on, are lowered before the rest.
         axes_from: The operand whose dynamic axes the result has, if the others may have different ones.
         output_count: A number, or a function of the attributes.
+        result_types: ``result_types(call, types, variables)`` gives the results' types, in place of a trial lowering.
     """
 
     name: str
@@ -40,6 +42,7 @@ class Operation:
     output_count: int | Callable[..., int] = 1
     prepares: bool = False
     axes_from: int | None = None
+    result_types: Callable[..., list[VariableType]] | None = None
 
     def __post_init__(self) -> None:
         assert self.name not in OPERATIONS
@@ -100,8 +103,10 @@ class Output(Variable):
 
     @property
     def name(self) -> str:
-        body = self.call.body
-        return self.call.name if body is None or len(self.call.types) == 1 else body.root.outputs[self.index].name
+        call = self.call
+        if call.body and call.types[1:]:
+            return call.body.root.outputs[self.index].name
+        return (call.output_names and call.output_names[self.index]) or call.name
 
     @name.setter
     def name(self, name: str) -> None:
@@ -111,9 +116,15 @@ class Output(Variable):
     def uid(self) -> str:  # type: ignore[override]
         return f"{self.call.uid}_Output_{self.index}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        pickling = late._graph.pickling
+        return pickling.reduced(self.call, pickling.output_of, self.index)
+
 
 class Call:
     """An operation applied to operands."""
+
+    output_names: tuple[str, ...] = ()  # if they are not the call's
 
     def __init__(
         self,
@@ -122,16 +133,38 @@ class Call:
         attributes: dict[str, Any],
         name: str,
         body: Body | None = None,
+        output_count: int | None = None,
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"{operation.name}: a name must be a string, not {name!r}")
         self.operation, self.operands, self.attributes, self.body = operation, list(operands), attributes, body
         self.name, self.uid = name, new_uid(operation.name)
         count = 0 if operation is COMBINE else len(body.root.outputs) if body else operation.output_count
+        count = count if output_count is None else output_count
         self.types = [VariableType()] * (count if isinstance(count, int) else count(**attributes))
+        self.custom_attributes: dict[str, Any] = {}
         self.state: dict[str, Any] = {}  # what the operation keeps from run to run; a clone starts without it
         # Held weakly, so that a graph without a recurrence is freed, weights and all, as soon as it is dropped.
         self._outputs: list[ref[Output] | None] = [None] * len(self.types)
+
+    def copy(self) -> "Call":
+        """A call like this one, with its types yet to be found."""
+        copy = Call(self.operation, self.operands, dict(self.attributes), self.name, self.body, len(self.types))
+        copy.output_names, copy.custom_attributes = self.output_names, dict(self.custom_attributes)
+        return copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the links to other calls, which `pickling` restores."""
+        return {**vars(self), "operands": [], "body": None, "_outputs": [None] * len(self.types)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, uid=new_uid(state["operation"].name))
+
+    @property
+    def op_name(self) -> str:
+        """That of a block or a user function, or else the operation's."""
+        owner = self.body or self.attributes.get("definition")
+        return owner.op_name if owner else self.operation.name
 
     @property
     def outputs(self) -> tuple[Variable, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import Enum
 
-from cntkpy._graph.calls import Call, Output
+from cntkpy._graph.calls import COMBINE, Call, Output
 from cntkpy._graph.inference import settle_types
 from cntkpy._graph.variables import Constant, Parameter, Placeholder, StoredVariable, Variable
 from cntkpy._graph.walk import calls_under, flow_of
@@ -28,16 +28,19 @@ def _copy_of_leaf(leaf: Variable, method: CloneMethod) -> Variable:
 
 
 def clone_graph(
-    root: Call, method: CloneMethod, substitutions: Mapping[Variable, Variable]
+    root: Call, method: CloneMethod, substitutions: Mapping[Variable, Variable], keeps_leaves: bool = False
 ) -> tuple[Call, dict[Variable, Variable]]:
-    """The copy of `root`, and what stands for each leaf and substituted variable in it."""
+    """The copy of `root`, and what stands for each leaf and substituted variable in it.
+
+    With `keeps_leaves`, the other leaves are shared.
+    """
     replaced = dict(substitutions)
     copies: dict[Call, Call] = {}
     pending: list[Call] = []
 
     def copy_of_call(call: Call) -> Call:
         if call not in copies:
-            copies[call] = Call(call.operation, call.operands, dict(call.attributes), call.name, call.body)
+            copies[call] = call.copy()
             pending.append(call)
         return copies[call]
 
@@ -45,15 +48,20 @@ def clone_graph(
         if variable not in replaced:
             if isinstance(variable, Output):
                 return copy_of_call(variable.call).outputs[variable.index]
-            replaced[variable] = _copy_of_leaf(variable, method)
+            replaced[variable] = variable if keeps_leaves else _copy_of_leaf(variable, method)
         return replaced[variable]
 
-    new_root = copy_of_call(root)
+    if root.operation is COMBINE or replaced.keys().isdisjoint(root.outputs):
+        new_root = copy_of_call(root)
+    else:
+        outputs = tuple(map(copy_of, root.outputs))
+        maker = outputs[0].call
+        new_root = maker if maker and maker.outputs == outputs else Call(COMBINE, outputs, {}, "")
     while pending:
         call = pending.pop()
         copies[call].operands = [copy_of(operand) for operand in call.operands]
         if call.body:
-            placeholders = tuple(map(copy_of, call.body.placeholders))
+            placeholders = tuple(replaced.setdefault(x, Placeholder(x._type, x.name)) for x in call.body.placeholders)
             copies[call].body = call.body._replace(root=copy_of_call(call.body.root), placeholders=placeholders)
     within = set(copies.values())
     settle_types(flow_of(new_root.outputs, within), within)

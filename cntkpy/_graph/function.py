@@ -1,6 +1,5 @@
 """CNTK's `Function`: a view of the graph under one call."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,16 +13,35 @@ from cntkpy._graph.cloning import CloneMethod, clone_graph, replace_in_place
 from cntkpy._graph.evaluation import BackPropState, Evaluation, backward
 from cntkpy._graph.inference import result_types, settle_types
 from cntkpy._graph.operators import Operators
-from cntkpy._graph.variables import Constant, Parameter, Placeholder, StoredVariable, Variable
-from cntkpy._graph.walk import calls_under, flow_of, leaves_under
+from cntkpy._graph.pickling import reduced
+from cntkpy._graph.signatures import (
+    Signature,
+    argument_of,
+    arguments_for,
+    check_argument,
+    declared_type,
+    match_arguments,
+)
+from cntkpy._graph.signatures import required_parameters as required_parameters
+from cntkpy._graph.structure import Structure
+from cntkpy._graph.variables import Constant, Placeholder, Variable
+from cntkpy._graph.walk import calls_under, flow_of
 
-_OUTPUT_PROPERTIES = ("shape", "dtype", "dynamic_axes", "is_sparse", "needs_gradient")
+
+class ByVariable(dict[Variable, Any]):
+    """Results, which a function with one output finds as well as that output does."""
+
+    def __missing__(self, key: Any) -> Any:
+        if isinstance(key, Structure):
+            return self[key.output]
+        raise KeyError(key)
 
 
-class Function(Operators):
+class Function(Structure):
     """A computation from inputs to outputs. Operations and layers return these.
 
-    As a decorator, it turns a Python function of variables into one whose arguments are placeholders:
+    As a decorator, it turns a Python function of variables into one whose arguments are placeholders, or inputs
+    where they are annotated with the types of `layers.typing`. Functions can be pickled and deep-copied.
 
     >>> @C.Function
     ... def residual(x):
@@ -32,17 +50,33 @@ class Function(Operators):
     [-1.0, 4.0]
     """
 
-    _call: Call
-    _is_composite = True
-    _signature: tuple[Variable, ...] | None = None
     _evaluation: Evaluation | None = None
     _direct: tuple[Any, list[Variable]] | None = None
 
-    def __init__(self, definition: Callable[..., Any]) -> None:
-        placeholders = tuple(Placeholder(name=name) for name in required_parameters(definition))
-        result = definition(*placeholders)
-        self._call = (result if isinstance(result, Function) else combine(result))._call
-        self._signature, self.__doc__ = placeholders, definition.__doc__
+    def __init__(
+        self, definition: Callable[..., Any], make_block: bool = False, op_name: str = "", name: str = ""
+    ) -> None:
+        if isinstance(definition, Function):
+            self._call, self._signature = definition._call, definition._signature
+            return
+        arguments = arguments_for(definition)
+        inner = [Placeholder(x._type, x.name) for x in arguments] if make_block else arguments
+        result = definition(*inner)
+        if result is None:
+            raise TypeError(f"{getattr(definition, '__name__', definition)} must return a value to be a Function")
+        function = as_composite(result)
+        if make_block:
+            function = _block_of(function, dict(zip(inner, arguments, strict=True)), op_name or "", name or "")
+        self._call, self._signature, self.__doc__ = function._call, arguments, definition.__doc__
+
+    @staticmethod
+    def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], "Function"]:
+        """The `Function` decorator, with the types of the parameters.
+
+        >>> print(C.Function.with_signature(C.layers.typing.Tensor[3])(lambda x: -x))
+        Negate(x: Tensor[3]) -> Tensor[3]
+        """
+        return lambda definition: Function(Signature(*args, **kwargs)(definition))
 
     @staticmethod
     def of_call(call: Call, is_composite: bool = True, signature: Iterable[Variable] | None = None) -> "Function":
@@ -51,143 +85,13 @@ class Function(Operators):
         function._signature = None if signature is None else tuple(signature)
         return function
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Function) and (self._call, self._is_composite) == (other._call, other._is_composite)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(self._call, Function.of_call, self._is_composite, self._signature)
 
-    def __hash__(self) -> int:
-        return hash(self._call)
-
-    def __repr__(self) -> str:
-        kind = f"Composite({self.root_function.op_name})" if self._is_composite else self.op_name
-        return f"{kind}: {', '.join(map(repr, self.arguments))} -> {', '.join(map(repr, self.outputs))}"
-
-    def __getattr__(self, name: str) -> Any:
-        """A property of the only output, or else whatever has this name in the graph or in the root's block."""
-        if name in _OUTPUT_PROPERTIES:
-            return getattr(self.output, name)
-        if not name.startswith("_"):
-            found = (self.block_root.find_by_name(name) if self._call.body else None) or self.find_by_name(name)
-            if found is not None:
-                return found
-        raise AttributeError(f"nothing in this function is named {name!r}")
-
-    @property
-    def name(self) -> str:
-        return self._call.name
-
-    @name.setter
-    def name(self, name: str) -> None:
-        self._call.name = name
-
-    @property
-    def uid(self) -> str:
-        return "CompositeFunction" * self._is_composite + self._call.uid
-
-    @property
-    def op_name(self) -> str:
-        if self._is_composite:
-            return "CompositeFunctionOpName"
-        return self._call.body.op_name if self._call.body else self._call.operation.name
-
-    @property
-    def attributes(self) -> dict[str, Any]:
-        return {} if self._is_composite else dict(self._call.attributes)
-
-    @property
-    def is_composite(self) -> bool:
-        return self._is_composite
-
-    @property
-    def is_primitive(self) -> bool:
-        return not self._is_composite
-
-    @property
-    def is_block(self) -> bool:
-        return self.is_primitive and self._call.body is not None
-
-    @property
-    def root_function(self) -> "Function":
-        """The last call alone: its `inputs` are its operands."""
-        return Function.of_call(self._call, is_composite=False)
-
-    def _body(self) -> Body:
-        if self._call.body is None:
-            raise RuntimeError(f"{self!r} is not a block")
-        return self._call.body
-
-    @property
-    def block_root(self) -> "Function":
-        return Function.of_call(self._body().root)
-
-    @property
-    def block_arguments_mapping(self) -> list[tuple[Variable, Variable]]:
-        return list(zip(self._body().placeholders, self._call.operands, strict=True))
-
-    @property
-    def outputs(self) -> tuple[Variable, ...]:
-        return self._call.outputs
-
-    @property
-    def output(self) -> Variable:
-        outputs = self._call.outputs
-        if len(outputs) != 1:
-            raise RuntimeError(f"the function has {len(outputs)} outputs; choose one of `outputs`")
-        return outputs[0]
-
-    def _inputs(self, stored_order: bool = False) -> list[Variable]:
-        call = self._call
-        if self._is_composite:
-            return leaves_under(call, stored_order)
-        inner = leaves_under(call.body.root, stored_order=True) if call.body else []
-        return [leaf for leaf in inner if isinstance(leaf, StoredVariable)] + call.operands
-
-    @property
-    def inputs(self) -> tuple[Variable, ...]:
-        return tuple(self._inputs())
-
-    @property
-    def arguments(self) -> tuple[Variable, ...]:
-        """The inputs that are neither parameters nor constants."""
-        found = tuple(dict.fromkeys(x for x in self._inputs() if not isinstance(x, StoredVariable)))
-        declared = [x for x in self._signature or () if x in found]
-        return (*declared, *(x for x in found if x not in declared)) if declared else found
-
-    @property
-    def signature(self) -> tuple[Variable, ...]:
-        """The arguments that a call of this function gives, in order."""
-        return self.arguments if self._signature is None else self._signature
-
-    @property
-    def parameters(self) -> tuple[Parameter, ...]:
-        return tuple(x for x in self._inputs(stored_order=True) if isinstance(x, Parameter))
-
-    @property
-    def constants(self) -> tuple[Constant, ...]:
-        return tuple(x for x in self._inputs(stored_order=True) if isinstance(x, Constant))
-
-    @property
-    def placeholders(self) -> tuple[Variable, ...]:
-        return tuple(x for x in self.arguments if x.is_placeholder)
-
-    def find_all_with_name(self, name: str, depth: int = 0) -> list[Any]:
-        """The functions and leaves with this name. `depth` is how many levels of blocks to enter; -1 for all."""
-        found: dict[Any, None] = {}
-        roots = [(self._call, depth)]
-        for root, levels in roots:
-            for call in calls_under(root):
-                function = Function.of_call(call, is_composite=False)
-                candidates: list[Any] = [function, *(x for x in function.inputs if not x.is_output)]
-                found.update(dict.fromkeys(x for x in candidates if x.name == name))
-                if call.body and levels:
-                    roots.append((call.body.root, levels - 1))
-        return list(found)
-
-    def find_by_name(self, name: str, depth: int = 0) -> Any:
-        """As `find_all_with_name`, but the one match or None."""
-        found = self.find_all_with_name(name, depth)
-        if len(found) > 1:
-            raise ValueError(f"{len(found)} functions or variables are named {name!r}; use find_all_with_name")
-        return found[0] if found else None
+    def _signature_after(self, replaced: Mapping[Variable, Variable]) -> tuple[Variable, ...] | None:
+        """The declared order of the arguments holds while each is replaced by an input or a placeholder."""
+        signature = tuple(dict.fromkeys(replaced.get(x, x) for x in self._signature or ()))
+        return signature if signature and all(x.is_placeholder or x.is_input for x in signature) else None
 
     def clone(self, method: CloneMethod | str, substitutions: Mapping[Any, Any] | None = None) -> "Function":
         """A copy with new inputs, in which each key of `substitutions` is replaced by its value.
@@ -196,10 +100,13 @@ class Function(Operators):
         >>> (x * w).clone("freeze", {x: C.constant([2])}).eval().tolist()
         [6.0]
         """
+        for node in (node for pair in (substitutions or {}).items() for node in pair):
+            if not isinstance(node, Operators):
+                # A search that found nothing gives None, for which CNTK raises AttributeError.
+                kind = AttributeError if node is None else TypeError
+                raise kind(f"clone: substitutions map variables or functions to others; got {node!r}")
         root, replaced = clone_graph(self._call, CloneMethod(method), _variable_map(substitutions or {}))
-        signature = [replaced.get(x, x) for x in self._signature or ()]
-        is_intact = self._signature is not None and all(x.is_placeholder or x.is_input for x in signature)
-        return Function.of_call(root, signature=signature if is_intact else None)
+        return Function.of_call(root, signature=self._signature_after(replaced))
 
     def replace_placeholders(self, substitutions: Mapping[Any, Any]) -> "Function":
         """Replace placeholders in place, and return this function.
@@ -209,8 +116,9 @@ class Function(Operators):
         >>> running.replace_placeholders({total: running}).eval([[[1], [2], [3]]])[0].tolist()
         [[1.0], [3.0], [6.0]]
         """
-        replace_in_place(self._call, _variable_map(substitutions))
-        self._signature = None
+        replaced = _variable_map(substitutions or {})
+        replace_in_place(self._call, replaced)
+        self._signature = self._signature_after(replaced)
         return self
 
     def replace_placeholder(self, substitution: Any) -> "Function":
@@ -222,29 +130,61 @@ class Function(Operators):
     def argument_map(self, *args: Any, **kwargs: Any) -> dict[Variable, Any]:
         """Match positional and named arguments to the signature."""
         signature = self.signature
-        matched = dict(zip(signature, args, strict=False))
-        matched.update({x: kwargs[x.name] for x in signature[len(args) :] if x.name in kwargs})
-        if not len(matched) == len(signature) == len(args) + len(kwargs):
-            raise TypeError(f"the function takes {list(signature)}; got {len(args)} arguments and {list(kwargs)}")
-        return matched
+        return match_arguments(signature, [x.name for x in signature], args, kwargs)
+
+    def update_signature(self, *arg_types: Any, **kwarg_types: Any) -> None:
+        """Turn the placeholders into inputs of the given types, shapes or sizes. None leaves one as it is.
+
+        >>> layer = C.layers.Dense(2)
+        >>> layer.update_signature(3)
+        >>> layer.W.shape
+        (3, 2)
+        """
+        replaced = {}
+        for argument, given in self.argument_map(*arg_types, **kwarg_types).items():
+            if isinstance(given, Operators):
+                replaced[argument] = as_variable(given)
+            elif declared_type(given):
+                replaced[argument] = argument_of(given, argument.name)
+            elif given is not None:
+                replaced[argument] = late.input_variable(given, name=argument.name)
+        for argument, variable in replaced.items():
+            check_argument(argument, variable)
+        replace_in_place(self._call, {x: replaced[x] for x in self.placeholders if x in replaced})
+        self._signature = self._signature_after({x: new for x, new in replaced.items() if x.is_placeholder})
+
+    declare_args = update_signature
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Apply the function to variables, sharing its parameters; or evaluate it on data."""
+        """Apply the function to variables, sharing its parameters; or evaluate it on data.
+
+        Several outputs are evaluated to a tuple.
+        """
         matched = self.argument_map(*args, **kwargs)
-        if any(isinstance(value, Operators) for value in matched.values()):
-            applied = self.clone(CloneMethod.share, matched)
-            # The arguments of the functions that were passed become those of the result, in order.
-            declared = [value._signature for value in matched.values() if isinstance(value, Function)]
-            return Function.of_call(
-                applied._call, signature=declared[0] if len(declared) == len(matched) == 1 else None
-            )
-        return self.eval(matched)
+        if not any(isinstance(value, Operators) for value in matched.values()):
+            values = self.eval(matched)
+            outputs = self.outputs
+            if len(outputs) == 1:
+                return values
+            return tuple(values[output] if isinstance(values, dict) else values for output in outputs)
+        replaced = _variable_map(matched)
+        for parameter, argument in replaced.items():
+            check_argument(parameter, argument)
+        # What the definition took from its surroundings stays as it is.
+        root = clone_graph(self._call, CloneMethod.share, replaced, keeps_leaves=True)[0]
+        if len(matched) == 1 and isinstance(passed := next(iter(matched.values())), Function):
+            return Function.of_call(root, signature=passed._signature)
+        return Function.of_call(root, signature=self._signature_after(replaced))
 
     def __rshift__(self, other: Any) -> "Function":
-        """``f >> g`` applies g to the outputs of f."""
-        result = other(*self.outputs)
-        result = result if isinstance(result, Function) else combine(result)
-        return Function.of_call(result._call, signature=self._signature)
+        """``f >> g`` applies g to the outputs of f. A tuple of functions gets an output each, or all the only one."""
+        outputs = self.outputs
+        if isinstance(other, tuple):
+            operands = outputs if outputs[1:] else outputs * len(other)
+            result = [function(operand) for function, operand in zip(other, operands, strict=True)]
+        else:
+            result = other(*outputs)
+        return Function.of_call(as_composite(result)._call, signature=self._signature)
 
     def __lshift__(self, other: "Function") -> "Function":
         return other >> self
@@ -296,6 +236,15 @@ class Function(Operators):
         """Reset every `epoch_accumulator` that the outputs depend on."""
         Accumulators(self.outputs).reset()
 
+    def serialize(self) -> Any:
+        """For a call of a user function: its class, module, `op_name` and `state`, as a model file holds them."""
+        return late._graph.user_function.serialized(self._call)
+
+    @staticmethod
+    def register_udf_deserialize_callback(op_name: str, callback: Callable[..., Any]) -> None:
+        """Have ``callback(inputs, name, state)`` rebuild user functions with this `op_name` when a model is loaded."""
+        late._graph.user_function.FACTORIES[op_name] = callback
+
     def _plans(self) -> Evaluation:
         return self._evaluation or self.__dict__.setdefault("_evaluation", Evaluation())
 
@@ -337,7 +286,8 @@ class Function(Operators):
         """The state for a `backward` from the outputs in `keep_for_backward`, and the values of `outputs`."""
         resolve_device(device)
         outputs = self.outputs if outputs is None else variables_in(outputs)
-        return self._plans().forward(arguments, outputs, variables_in(keep_for_backward), as_numpy)
+        state, values = self._plans().forward(arguments, outputs, variables_in(keep_for_backward), as_numpy)
+        return state, ByVariable(values)
 
     def backward(
         self, state: BackPropState, root_gradients: Mapping[Any, Any], variables: Any, as_numpy: bool = True
@@ -351,7 +301,7 @@ class Function(Operators):
         [6.0, 60.0]
         """
         seeds = {as_variable(root): seed for root, seed in root_gradients.items()}
-        return backward(state, seeds, variables_in(variables), as_numpy)
+        return ByVariable(backward(state, seeds, variables_in(variables), as_numpy))
 
     def grad(
         self,
@@ -376,24 +326,19 @@ class Function(Operators):
             raise ValueError(f"grad is for parameters and inputs with needs_gradient=True; got {list(wanted)}")
         root = self.output if grad_root is None else as_variable(grad_root)
         found = self._plans().grad(at, root, wanted, variables_in(outputs), as_numpy)
-        gradients, values = (next(iter(part.values())) if len(part) == 1 else part for part in found)
+        gradients, values = (next(iter(part.values())) if len(part) == 1 else ByVariable(part) for part in found)
         return (gradients, values) if found[1] else gradients
-
-
-def required_parameters(definition: Callable[..., Any]) -> list[str]:
-    """The names of a Python function's positional parameters that have no default."""
-    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    parameters = inspect.signature(definition).parameters.values()
-    return [
-        parameter.name for parameter in parameters if parameter.kind in kinds and parameter.default is parameter.empty
-    ]
 
 
 def as_variable(operand: Any, dtype: Any = None) -> Variable:
     """A variable itself, a function's only output, or a constant of the given type for numbers and arrays."""
     if isinstance(operand, Variable):
         return operand
-    return operand.output if isinstance(operand, Function) else Constant(operand, dtype=dtype)
+    if isinstance(operand, Function):
+        return operand.output
+    if isinstance(operand, dict) and declared_type(operand):
+        raise ValueError(f"{operand} is a type, not a variable; input_variable(**{operand}) makes one")
+    return Constant(operand, dtype=dtype)
 
 
 def variables_in(items: Any) -> tuple[Variable, ...]:
@@ -405,8 +350,13 @@ def variables_in(items: Any) -> tuple[Variable, ...]:
 
 
 def _variable_map(substitutions: Mapping[Any, Any]) -> dict[Variable, Variable]:
-    keys = [as_variable(key) for key in substitutions]
-    return {key: as_variable(value, key.dtype) for key, value in zip(keys, substitutions.values(), strict=True)}
+    replaced: dict[Variable, Variable] = {}
+    for key, value in substitutions.items():
+        if isinstance(key, Function) and isinstance(value, Function) and len(key.outputs) == len(value.outputs):
+            replaced.update(zip(key.outputs, value.outputs, strict=True))
+        else:
+            replaced[as_variable(key)] = as_variable(value, as_variable(key).dtype)
+    return replaced
 
 
 def as_operands(op_name: str, operands: Sequence[Any]) -> list[Variable]:
@@ -440,6 +390,20 @@ def combine(*operands: Any, name: str = "") -> Function:
     return Function.of_call(Call(COMBINE, outputs, {}, name))
 
 
+def as_composite(root_function: Any, name: str = "") -> Function:
+    """The whole graph under a function, such as one that `find_by_name` gave.
+
+    >>> x = C.input_variable(1)
+    >>> C.as_composite(C.relu(C.negate(x, name="inner")).find_by_name("inner")).eval([[2]]).tolist()
+    [[-2.0]]
+    """
+    if not isinstance(root_function, Function):
+        return combine(root_function, name=name)
+    if name and name != root_function.name:
+        return combine(root_function, name=name)
+    return Function.of_call(root_function._call, signature=root_function._signature)
+
+
 def as_block(
     composite: Function,
     block_arguments_map: Sequence[tuple[Any, Any]],
@@ -453,12 +417,19 @@ def as_block(
     'Square'
     """
     mapping = _variable_map(dict(block_arguments_map))
+    composite = as_composite(composite)
     if wrong := [x for x in (*composite.arguments, *mapping) if x not in mapping or not x.is_placeholder]:
         raise ValueError(f"block {block_op_name}: {wrong[0]!r} must be a placeholder that is paired with a variable")
+    return _block_of(composite, mapping, block_op_name, block_instance_name)
+
+
+def _block_of(composite: Function, mapping: dict[Variable, Variable], op_name: str, name: str) -> Function:
+    """Arguments that the mapping lacks, which a definition took from its surroundings, become further operands."""
+    mapping = {**mapping, **{x: x for x in composite.arguments if x not in mapping}}
     # The block gets a body of its own, since its types will follow the operands.
     inner = {placeholder: Placeholder(name=placeholder.name) for placeholder in mapping}
-    body = Body(block_op_name, clone_graph(composite._call, CloneMethod.share, inner)[0], tuple(inner.values()))
-    call = Call(BLOCK, list(mapping.values()), {}, block_instance_name, body)
+    body = Body(op_name, clone_graph(composite._call, CloneMethod.share, inner)[0], tuple(inner.values()))
+    call = Call(BLOCK, list(mapping.values()), {}, name, body)
     within = {call, *calls_under(body.root, into_blocks=True)}
     settle_types(flow_of(call.outputs, within), within)
     return Function.of_call(call)
@@ -466,11 +437,4 @@ def as_block(
 
 def BlockFunction(op_name: str, name: str) -> Callable[[Callable[..., Any]], Function]:
     """As the `Function` decorator, but the result is a block."""
-
-    def decorate(definition: Callable[..., Any]) -> Function:
-        inner = Function(definition)
-        outer = [Placeholder(name=placeholder.name) for placeholder in inner.signature]
-        block = as_block(inner, list(zip(inner.signature, outer, strict=True)), op_name, name)
-        return Function.of_call(block._call, signature=outer)
-
-    return decorate
+    return lambda definition: Function(definition, True, op_name, name)

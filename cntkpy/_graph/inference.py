@@ -56,7 +56,7 @@ def operand_dtype(call: Call, types: Sequence[VariableType]) -> Any:
 
 
 def label_of(call: Call) -> str:
-    return call.operation.name + (f" {call.name!r}" if call.name else "") + f" of {', '.join(map(repr, call.operands))}"
+    return call.op_name + (f" {call.name!r}" if call.name else "") + f" of {', '.join(map(repr, call.operands))}"
 
 
 def explain(call: Call, error: Exception) -> Exception:
@@ -69,6 +69,8 @@ def result_types(
     call: Call, types: Sequence[VariableType], variables: Sequence[Variable], guess: bool = False
 ) -> list[VariableType]:
     """The results' types, given the operands' types and the variables that they are outside of any block."""
+    if call.operation.result_types:
+        return call.operation.result_types(call, types, variables)
     try:
         return _result_types(call, types, variables, guess)
     except (TypeError, ValueError) as error:

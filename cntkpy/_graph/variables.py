@@ -1,5 +1,6 @@
 """Variables: inputs, placeholders, parameters, constants, and the outputs of calls."""
 
+import builtins
 import operator
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,6 +20,7 @@ from cntkpy._runtime.samples import MAX_SPARSE_WIDTH
 if TYPE_CHECKING:
     from cntkpy._graph.calls import Call
     from cntkpy._graph.function import Function
+    from cntkpy._graph.signatures import DeclaredType
 
 InferredDimension = -1
 FreeDimension = -3
@@ -94,6 +96,14 @@ class Variable(Operators):
             raise TypeError(f"a name must be a string, not {name!r}")
         self._type, self.name, self.uid = type, name, new_uid(self.kind)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, uid=new_uid(self.kind))
+
+    @property
+    def type(self) -> "DeclaredType":
+        """Shape, element type and dynamic axes, as `layers.typing` writes them."""
+        return late._graph.signatures.DeclaredType.of(self)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self._type.shape
@@ -113,6 +123,12 @@ class Variable(Operators):
     @property
     def needs_gradient(self) -> bool:
         return self._type.needs_gradient
+
+    def has_batch_axis(self) -> bool:
+        return BATCH_AXIS in self.dynamic_axes
+
+    def has_sequence_axis(self) -> bool:
+        return len(self.dynamic_axes) > 1
 
     @property
     def is_input(self) -> bool:
@@ -156,9 +172,12 @@ class Variable(Operators):
         return late.combine([self]).eval(*args, **kwargs)
 
     def __repr__(self) -> str:
-        axes = "???" if self.dynamic_axes == UNKNOWN_AXES else ", ".join("#*"[: len(self.dynamic_axes)])
+        marks = {BATCH_AXIS: "#", SEQUENCE_AXIS: "*", UNKNOWN_AXES[0]: "???"}
+        axes = ", ".join(marks.get(axis, axis.name) for axis in self.dynamic_axes)
         sizes = " x ".join({-1: "?", -2: "???", -3: "*"}.get(size, str(size)) for size in self.shape)
         return f"{self.kind}({self.name or self.uid!r}, [{axes}], [{sizes}])"
+
+    as_string = __repr__
 
 
 class Placeholder(Variable):
@@ -229,10 +248,13 @@ class StoredVariable(Variable):
         self._type = self._type._replace(shape=shape)
         self.__dict__.setdefault("_storage", Storage(shape, self.dtype)).assign(array)
 
+    def set_value(self, value: Any) -> None:
+        self.value = value
+
     def asarray(self) -> np.ndarray:
         return self.value
 
-    def copied(self, kind: type["StoredVariable"]) -> "StoredVariable":
+    def copied(self, kind: "builtins.type[StoredVariable]") -> "StoredVariable":
         """A parameter or constant with the same name and its own copy of the value."""
         copy = kind.__new__(kind)
         copy._hold(self._initial if self._storage is None else self._storage.array, self.shape, self.dtype, self.name)

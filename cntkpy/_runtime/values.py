@@ -1,13 +1,13 @@
 """CNTK's `Value`: a minibatch for one variable."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._runtime.array_view import NDArrayView
 from cntkpy._runtime.conversion import Receiver, numeric_array, to_samples
 from cntkpy._runtime.samples import MAX_SPARSE_WIDTH, Samples, SparseRows
 
@@ -27,26 +27,23 @@ class Value:
 
     samples: Samples
     # A bare array says nothing of which axes are dynamic, so it is read again for each variable that it meets.
-    _array: np.ndarray | None = None
+    _view: NDArrayView | None = None
+    is_read_only = False
+    is_valid = True  # it owns its memory, which no later run overwrites
 
     def __init__(
         self, batch: Any, seq_starts: Sequence[bool] | None = None, device: DeviceDescriptor | None = None
     ) -> None:
         resolve_device(device)
-        is_list = isinstance(batch, list) and len(batch) > 0
-        first = batch[0] if is_list else batch
-        is_sparse = sp.issparse(first)
-        if not is_sparse:
-            first = numeric_array(first)
-            if not is_list:
-                self._array = batch = first
-        receiver: Any = SimpleNamespace(
-            shape=first.shape[1:],
-            dtype=np.float64 if first.dtype == np.float64 else np.float32,
-            is_sparse=is_sparse,
-            dynamic_axes=(None,) * (2 if is_list else 1),
-        )
-        self.samples = to_samples(batch, receiver, seq_starts)
+        if isinstance(batch, list) and batch:
+            views = [_view_of(sequence) for sequence in batch]
+            first, dynamic_rank = views[0], 2
+            batch = [view.contents for view in views]
+        else:
+            first, dynamic_rank = _view_of(batch), 1
+            self._view = batch = first
+        receiver = _Receiver(first.shape[1:], first.dtype, first.is_sparse, (None,) * dynamic_rank)
+        self.samples = samples_for(receiver, batch, seq_starts)
 
     @classmethod
     def from_samples(cls, samples: Samples) -> Self:
@@ -65,7 +62,19 @@ class Value:
     ) -> "Value":
         """The value that `data` is when fed to `var`."""
         resolve_device(device)
-        return Value.from_samples(samples_for(var, data, seq_starts))
+        if isinstance(data, list) and data and var.dynamic_axes:
+            # As in CNTK, each item is a sequence, if only of one sample.
+            var = _Receiver(var.shape, var.dtype, var.is_sparse or sp.issparse(data[0]), (None, None))
+        elif not var.dynamic_axes and isinstance(data, list) and data and sp.issparse(data[0]):
+            raise ValueError(f"{var!r} has no dynamic axes, and cannot take a list of sparse sequences")
+        elif seq_starts is None and isinstance(data, np.ndarray | list) and not var.is_sparse:
+            array = numeric_array(data, var.dtype).copy()
+            if var.dynamic_axes:
+                samples_for(var, array)
+            return Value(array)
+        value = Value.from_samples(samples_for(var, data, seq_starts))
+        value.is_read_only = read_only
+        return value
 
     @staticmethod
     def one_hot(batch: Any, num_classes: Any, dtype: Any = None, device: DeviceDescriptor | None = None) -> "Value":
@@ -90,14 +99,14 @@ class Value:
         indptr = np.concatenate([[0], np.cumsum(present)])
         rows = SparseRows(indptr, classes.astype(np.int32), np.ones(len(classes), dtype or np.float32), shape[-1])
         lengths = np.array([np.size(sequence) for sequence in batch], np.int64) if has_sequences else None
-        receiver: Any = SimpleNamespace(
-            shape=shape, dtype=rows.data.dtype, is_sparse=True, dynamic_axes=(None,) * (1 + has_sequences)
-        )
-        return Value.create(receiver, Samples(rows, shape[-1:], lengths))
+        receiver = _Receiver(shape, rows.data.dtype, True, (None,) * (1 + has_sequences))
+        return Value.from_samples(to_samples(Samples(rows, shape[-1:], lengths), receiver))
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of sequences, the length of the longest if there is a sequence axis, and the sample's shape."""
+        if self._view is not None:
+            return self._view.shape
         samples = self.samples
         steps = () if samples.lengths is None else (int(samples.lengths.max(initial=0)),)
         return (samples.batch_size, *steps, *samples.shape)
@@ -108,8 +117,9 @@ class Value:
         return self.samples.mask()
 
     @property
-    def data(self) -> Self:
-        return self
+    def data(self) -> NDArrayView:
+        """The samples as one array, with zeros after the shorter sequences."""
+        return NDArrayView.from_samples(self.samples, self.shape) if self._view is None else self._view
 
     @property
     def dtype(self) -> type:
@@ -126,24 +136,82 @@ class Value:
     def __len__(self) -> int:
         return self.samples.batch_size
 
+    def __repr__(self) -> str:
+        return f"Value([{' x '.join(map(str, self.shape))}], {self.device})"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self.data.__array__(dtype, copy)
+
     def asarray(self) -> Any:
         """A padded array, or a CSR matrix if the value is sparse and has no sequence axis."""
+        if self._view is not None:
+            return self._view.asarray()
         rows = self.samples.rows
         if isinstance(rows, SparseRows) and self.samples.lengths is None:
             return rows.to_matrix()
         return self.samples.padded()
 
     def as_sequences(self, variable: Receiver | None = None) -> list[Any]:
-        """One array or CSR matrix for each sequence, without padding."""
-        return list((self.samples if variable is None else samples_for(variable, self)).sequences())
+        """One array or CSR matrix for each sequence, without padding; each sample if it is dense and has none."""
+        if self.samples.lengths is None and not self.is_sparse:
+            return list(np.atleast_1d(self.asarray()))
+        is_reshaped = variable is not None and variable.shape != self.samples.shape
+        return list((samples_for(variable, self) if variable and is_reshaped else self.samples).sequences())
+
+
+class _Receiver(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
+    is_sparse: bool
+    dynamic_axes: tuple[Any, ...]
+
+    def __repr__(self) -> str:
+        return f"a value with samples of shape {self.shape}"
+
+
+def _view_of(data: Any) -> NDArrayView:
+    return NDArrayView.from_data(
+        data if isinstance(data, NDArrayView) or sp.issparse(data) else numeric_array(data), borrow=True
+    )
 
 
 def samples_for(receiver: Receiver, data: Any, starts: Sequence[bool] | None = None) -> Samples:
     """Anything that can be fed to a variable, as checked samples. A reader's minibatch holds its value in `data`."""
-    if not isinstance(data, np.ndarray | list):
+    if isinstance(data, list):
+        if data and isinstance(data[0], NDArrayView):
+            data = [view.contents for view in data]
+    elif not isinstance(data, np.ndarray):
         value = data if isinstance(data, Value) else getattr(data, "data", None)
         if isinstance(value, Value):
-            data = value.samples if value._array is None else value._array
-            if starts is None and value._array is not None and value.samples.continues is not None:
-                starts = list(value.samples.continues < 0)
+            data = value.samples
+            # A sequence axis may be taken for a static one.
+            if value._view is not None or (data.shape != receiver.shape and value.shape[1:] == receiver.shape):
+                if starts is None and data.continues is not None:
+                    starts = list(data.continues < 0)
+                data = value.data
+        if isinstance(data, NDArrayView):
+            data = data.fed_as(len(receiver.shape), len(receiver.dynamic_axes) > 1)
+    if starts is not None and isinstance(data, np.ndarray) and len(starts) > 1 and len(receiver.dynamic_axes) > 1:
+        data = list(np.atleast_1d(data))
     return to_samples(data, receiver, starts)
+
+
+def asvalue(variable: Receiver, data_array: Any) -> Value:
+    """The data as a `Value` for the variable.
+
+    >>> C.asvalue(C.sequence.input_variable(1), [[[1], [2]], [[3]]]).mask.tolist()
+    [[2, 1], [2, 0]]
+    """
+    return Value.create(variable, data_array)
+
+
+def asarray(value: Any, dtype: Any = None) -> Any:
+    """A value, view, parameter, constant or list of numbers as an array, or as a CSR matrix if it is sparse.
+
+    >>> C.asarray(C.constant([1, 2]), np.float64)
+    array([1., 2.])
+    """
+    array = value.asarray() if hasattr(value, "asarray") else np.asarray(value)
+    if array.dtype == object:
+        raise ValueError(f"a {type(value).__name__} like this one does not make an array of numbers")
+    return array if dtype is None else array.astype(dtype)

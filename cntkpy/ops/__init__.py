@@ -1,6 +1,7 @@
 """CNTK's operations. Each takes variables, functions, arrays or numbers, and returns a `Function`."""
 
-from cntkpy._graph.function import as_block, combine
+from cntkpy._graph.function import as_block, as_composite, combine
+from cntkpy._graph.user_function import output_variable
 from cntkpy.ops import functions, sequence, shapes
 from cntkpy.ops.accumulator import *
 from cntkpy.ops.activations import *

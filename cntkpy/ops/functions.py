@@ -2,5 +2,6 @@
 
 from cntkpy._graph.cloning import CloneMethod
 from cntkpy._graph.function import BlockFunction, Function
+from cntkpy._graph.user_function import UserFunction
 
-__all__ = ["BlockFunction", "CloneMethod", "Function"]
+__all__ = ["BlockFunction", "CloneMethod", "Function", "UserFunction"]
