@@ -20,6 +20,7 @@ from cntkpy import (
     losses,
     metrics,
     ops,
+    random,
     train,
     variables,
 )

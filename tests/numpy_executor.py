@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 import scipy.sparse as sp
 from scalar_reference import FOLD_REFERENCE, SCALAR_REFERENCE
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax, logsumexp, softmax
 
 from cntkpy import _ir as ir
 
@@ -48,6 +48,23 @@ def _store_rows(node, target, items, index):
     return table
 
 
+def _by_table(table, positions, axis):
+    """The tables as (tables, entries, item), and the index into those of each position."""
+    tables = table.reshape(-1, table.shape[axis + 1], np.prod(table.shape[axis + 2 :], dtype=int))
+    return tables, (np.arange(len(tables))[:, None], positions.astype(int).reshape(len(tables), -1))
+
+
+def _take(node, table, positions):
+    tables, index = _by_table(table, positions, node.options["axis"])
+    return tables[index]
+
+
+def _put(node, items, positions, rows):
+    tables, index = _by_table(np.zeros((rows, *node.shape)), positions, node.options["axis"])
+    np.add.at(tables, index, items.reshape(*index[1].shape, -1))
+    return tables
+
+
 MEANINGS = {
     "state": lambda node: node.options["storage"].array.astype(float),
     "literal": lambda node: np.array(float(node.options["text"])),
@@ -70,9 +87,12 @@ MEANINGS = {
     "gather": _gather,
     "delay": _gather,
     "softmax": lambda node, x: (log_softmax if node.options["log"] else softmax)(x, -1),
-    "cross_entropy": lambda node, scores, labels: -(labels * log_softmax(scores, -1)).sum(-1),
+    "cross_entropy": lambda node, scores, labels: logsumexp(scores, -1) - (labels * scores).sum(-1),
     "cross_entropy_gradient": lambda node, scores, labels, dy: dy * (softmax(scores, -1) - labels),
     "argmax": lambda node, x: x.argmax(-1),
+    "one_hot": lambda node, positions, columns, one: np.floor(positions)[..., None] == columns[0],
+    "take": _take,
+    "top_k": lambda node, scores: np.argsort(-scores, kind="stable")[..., : node.options["k"]],
     "store": lambda node, target, value: value,
     "store_rows": _store_rows,
     "add_sparse_gradient": lambda node, target, x, dy: target + _sparse_gradient(node, x, dy).reshape(target.shape),
@@ -87,6 +107,10 @@ def _value(node, inputs, bindings):
         return np.broadcast_to(inputs[0], (rows, *node.shape))
     if name == "scatter":
         return _scatter(node, *inputs, rows)
+    if name == "put":
+        return _put(node, *inputs, rows)
+    if name == "count_up":
+        return np.arange(rows * node.size)
     if name == "distinct":
         used = np.flatnonzero(sum(np.abs(_lines(x)).sum(0) for x in inputs))
         return np.pad(used, (0, rows - len(used)), constant_values=-1)

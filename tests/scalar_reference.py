@@ -38,7 +38,7 @@ SCALAR_REFERENCE = {
     "elementwise_product": np.multiply,
     "elementwise_quotient": _quotient,
     "log_sum": np.logaddexp,
-    "pow": np.power,
+    "pow": lambda x, y: np.where(x == 0, y == 0, np.power(np.where(x == 0, 1, x), y)),
     "max": np.maximum,
     "min": np.minimum,
     "sqr_of_difference": lambda x, y: (x - y) ** 2,

@@ -31,6 +31,8 @@ class Operation:
         axes_from: The operand whose dynamic axes the result has, if the others may have different ones.
         output_count: A number, or a function of the attributes.
         result_types: ``result_types(call, types, variables)`` gives the results' types, in place of a trial lowering.
+        trial_unit: ``trial_unit(**attributes)`` gives a number of which open sizes must be a multiple for `lower`
+            to succeed on stand-ins.
     """
 
     name: str
@@ -43,6 +45,7 @@ class Operation:
     prepares: bool = False
     axes_from: int | None = None
     result_types: Callable[..., list[VariableType]] | None = None
+    trial_unit: Callable[..., int] | None = None
 
     def __post_init__(self) -> None:
         assert self.name not in OPERATIONS
@@ -74,6 +77,7 @@ class Context(NamedTuple):
     is_training: bool
     effects: list[Any]  # IR effects that each run is to perform; append to it
     preparation: Preparation
+    is_trial: bool = False  # the operands are stand-ins
 
 
 class Body(NamedTuple):

@@ -10,6 +10,7 @@ from cntkpy._core.executor import Plan
 from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.runner import Runner, present
 from cntkpy._graph.variables import Variable
+from cntkpy._ir.effects import ASSIGN
 from cntkpy._runtime.executable import Bindings, Executable, input_node, output_node
 from cntkpy._runtime.values import samples_for
 
@@ -23,20 +24,25 @@ class _Backward:
         self.types = {root: lowering[root].type._replace(sparse=False) for root in roots}
         self.wanted = [variable for variable in lowering.nodes if variable.needs_gradient]
         self.executables: dict[Variables, Executable] = {}
-        forward = set(ir.ordered(lowering[root] for root in roots))
+        assignments = [effect for effect in lowering.effects if effect.op is ASSIGN]
+        lowering.effects[:] = [effect for effect in lowering.effects if effect.op is not ASSIGN]
+        forward = set(ir.ordered([*(lowering[root] for root in roots), *(x.inputs[1] for x in assignments)]))
         seeds = {root: input_node(("seed", root), type) for root, type in self.types.items()}
         gradients = lowering.gradients(seeds, self.wanted)
         # Views and sparse rows cost nothing to make again. Parameters are read as they are by then.
         kept = {x for x in forward if x.op.kind in (ir.Kind.ELEMENTWISE, ir.Kind.KERNEL) and not x.type.sparse}
-        cut = ir.rewrite(gradients, lambda node, old: ir.feed(old, old.type) if old in kept else node)
-        self.gradients = dict(zip(self.wanted, cut, strict=True))
+        cut = ir.rewrite(gradients + assignments, lambda node, old: ir.feed(old, old.type) if old in kept else node)
+        self.gradients = dict(zip(self.wanted, cut, strict=False))
+        self.assignments = cut[len(gradients) :]
         self.saved = [x.options["key"] for x in ir.ordered(cut) if isinstance(x.options.get("key"), ir.Node)]
 
     def executable(self, variables: Variables) -> Executable:
         if missing := [variable for variable in variables if variable not in self.gradients]:
             raise ValueError(f"backward: {missing[0]!r} does not need a gradient, or the outputs do not depend on it")
         if variables not in self.executables:
-            self.executables[variables] = Executable([output_node(self.gradients[x]) for x in variables])
+            self.executables[variables] = Executable(
+                [output_node(self.gradients[x]) for x in variables] + self.assignments
+            )
         return self.executables[variables]
 
 

@@ -1,7 +1,7 @@
 """The types of calls' results, found by lowering each call on stand-ins for its operands."""
 
 from collections.abc import Sequence
-from math import prod
+from math import lcm, prod
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,8 @@ from cntkpy._graph.variables import (
 )
 from cntkpy._graph.walk import Flow
 
-# An open size is tried at two values, each with many divisors. A size of the result that differs is open too.
-_TRIAL_SIZES = (5040, 10080)
+# An open size is tried at two multiples of this many-divisor number. A size of the result that differs is open too.
+_TRIAL_UNIT = 5040
 _MOST_ROUNDS = 64
 
 
@@ -94,7 +94,8 @@ def _result_types(
     shapes = completed_shapes(call, [type.shape for type in types], variables)
     open_sizes = {size for shape in shapes for size in shape if size < 0}
     results = []
-    for trial in _TRIAL_SIZES:
+    unit = lcm(_TRIAL_UNIT, operation.trial_unit(**call.attributes) or 1) if operation.trial_unit else _TRIAL_UNIT
+    for trial in (unit, 2 * unit):
         operands: list[ir.Node] = []
         for type, shape in zip(types, shapes, strict=True):
             rows = rows_of(type.dynamic_axes)
@@ -105,7 +106,7 @@ def _result_types(
                 type.is_sparse,
             )
             operands.append(ir.feed(len(operands), stand_in))
-        context = Context(call, False, [], Preparation(trial))
+        context = Context(call, False, [], Preparation(trial), is_trial=True)
         results.append([node.type for node in lower_call(context, operands, dtype or np.float32)])
         if context.preparation.has_measured:
             open_sizes.add(FreeDimension)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cntkpy._graph import late
 from cntkpy._graph.calls import Body, Call
+from cntkpy._graph.generators import current_attributes, set_attribute
 from cntkpy._graph.operators import Operators
 from cntkpy._graph.signatures import DeclaredType
 from cntkpy._graph.variables import Constant, Parameter, StoredVariable, Variable
@@ -81,7 +82,14 @@ class Structure(Operators):
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {} if self._is_composite else dict(self._call.attributes)
+        return {} if self._is_composite else current_attributes(self._call)
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        """Change the "dropoutRate" or the "rngSeed" of the last operation, or of the last one in its block."""
+        call = self._call
+        while call.body:
+            call = call.body.root
+        set_attribute(call, name, value)
 
     @property
     def custom_attributes(self) -> dict[str, Any]:

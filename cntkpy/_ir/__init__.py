@@ -14,6 +14,7 @@ from cntkpy._ir.indexing import gather, scatter
 from cntkpy._ir.leaves import feed, filled, literal, positions, state
 from cntkpy._ir.nodes import BATCH, INDEX, AxisError, Kind, Node, Primitive, Rows, Type
 from cntkpy._ir.products import product
+from cntkpy._ir.selection import count_up, one_hot, take, top_k
 from cntkpy._ir.sequences import Index, align_rows, close_delay, fold_steps, is_sequence, open_delay, sequence_index
 from cntkpy._ir.softmax import argmax, cross_entropy, softmax
 from cntkpy._ir.sparse import dense, distinct, sparse_gradient, sparse_product, sparse_rows

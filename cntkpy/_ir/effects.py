@@ -1,5 +1,7 @@
 """Writes to storage. All of a run's reads see the old contents; its writes then happen in the order they were made."""
 
+from dataclasses import replace
+
 from cntkpy._ir.indexing import REPLACE
 from cntkpy._ir.nodes import Kind, Node, Primitive, Type, common_dtype
 from cntkpy._ir.sparse import dense
@@ -12,6 +14,8 @@ def _target_type(target: Node, values: Node, *others: Node) -> Type:
 
 
 STORE = Primitive("store", Kind.ELEMENTWISE, _target_type, strided=(1,), is_effect=True)
+# A store that a `forward` leaves to its `backward`, which still needs the old contents.
+ASSIGN = replace(STORE)
 STORE_ROWS = Primitive(
     "store_rows",
     Kind.KERNEL,

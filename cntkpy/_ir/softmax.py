@@ -34,12 +34,11 @@ SOFTMAX = Primitive(
     _softmax_gradient,
     kernel_options=lambda node: (node.shape[-1], node.options["log"]),
 )
-# As in CNTK, the gradient of the scores takes the labels to sum to 1.
 CROSS_ENTROPY = Primitive(
     "cross_entropy",
     Kind.KERNEL,
     _cross_entropy_type,
-    lambda dy, node, scores, labels: [CROSS_ENTROPY_GRADIENT(scores, labels, dy), -dy * softmax(scores, log=True)],
+    lambda dy, node, scores, labels: [CROSS_ENTROPY_GRADIENT(scores, labels, dy), -dy * scores],
     kernel_options=_label_options,
 )
 CROSS_ENTROPY_GRADIENT: Primitive = Primitive(
@@ -59,7 +58,7 @@ def softmax(x: Node, log: bool = False) -> Node:
 
 
 def cross_entropy(scores: Node, labels: Node) -> Node:
-    """-sum(labels * log_softmax(scores)), with a last axis of size 1. The labels may be sparse."""
+    """log_sum_exp(scores) - sum(labels * scores), with a last axis of size 1. The labels may be sparse."""
     rows = common_rows(scores, labels)
     return CROSS_ENTROPY(broadcast(dense(scores), scores.shape, rows), broadcast(labels, labels.shape, rows))
 

@@ -14,6 +14,18 @@ def _sparse_gradient_type(x: Node, dy: Node, listed: Node | None = None) -> Type
     return Type(dy.dtype, (x.shape[-1], dy.shape[-1])) if listed is None else Type(dy.dtype, dy.shape[-1:], listed.rows)
 
 
+def _is_fed(x: Node) -> bool:
+    while x.inputs and x.inputs[0].type.sparse:
+        x = x.inputs[0]
+    return x.op is SPARSE_ROWS
+
+
+def _distinct_type(*xs: Node) -> Type:
+    """The list has room for all the entries that are fed, and for one in each sparse row that the plan makes."""
+    width = xs[0].shape[-1]
+    return Type(INDEX, (), Rows("distinct", (width, *((x.rows, x.size // width) for x in xs if not _is_fed(x)))))
+
+
 def _places(x: Node) -> Type:
     return Type(INDEX, x.shape[-1:])
 
@@ -47,7 +59,7 @@ SPARSE_GRADIENT = Primitive(
 DISTINCT = Primitive(
     "distinct",
     Kind.KERNEL,
-    lambda *xs: Type(INDEX, (), Rows("distinct", xs[0].shape[-1])),
+    _distinct_type,
     scratch=lambda node: _places(node.inputs[0]),
 )
 

@@ -98,8 +98,9 @@ class Bindings:
 
     def count(self, rows: ir.Rows | None) -> int:
         if rows is not None and rows.kind == "distinct":
-            assert isinstance(rows.key, int)
-            return min(rows.key, self.entries)
+            assert isinstance(rows.key, tuple)
+            width, *made = rows.key
+            return min(width, self.entries + sum(self.count(source) * entries for source, entries in made))
         return self.counts[rows]
 
     def array(self, key: Hashable) -> np.ndarray:

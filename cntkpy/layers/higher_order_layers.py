@@ -1,5 +1,6 @@
 """Layers made of other layers."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -7,7 +8,7 @@ from cntkpy import ops
 from cntkpy._graph.function import Function, required_parameters
 from cntkpy._graph.variables import Placeholder
 
-__all__ = ["For", "Sequential"]
+__all__ = ["For", "ResNetBlock", "Sequential", "SequentialClique"]
 
 
 def named(function: Function, name: str) -> Function:
@@ -61,5 +62,40 @@ def For(what_range: Iterable[Any], constructor: Callable[..., Any], name: str = 
     """
     if isinstance(constructor, Function) or not callable(constructor):
         raise ValueError("For needs a Python function that makes a layer")
-    takes_item = bool(required_parameters(constructor))
+    takes_item = any(
+        parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        for parameter in inspect.signature(constructor).parameters.values()
+    )
     return Sequential([constructor(item) if takes_item else constructor() for item in what_range], name)
+
+
+def _as_layer(definition: Callable[[Any], Any], parts: list[Any], name: str) -> Any:
+    # A Python function may need its argument's shape, so it is not called on a placeholder unless it has to be.
+    return named(Function(definition), name) if name or all(isinstance(x, Function) for x in parts) else definition
+
+
+def ResNetBlock(f: Any, name: str = "") -> Any:
+    """``f(x) + x``.
+
+    >>> C.layers.ResNetBlock(C.relu)(C.constant([-1, 2])).eval().tolist()
+    [-1.0, 4.0]
+    """
+    return _as_layer(lambda x: f(x) + x, [f], name)
+
+
+def SequentialClique(functions: Iterable[Any], name: str = "") -> Any:
+    """Apply layers in turn, each to the sum of the input and all the outputs before it. The last gives the result.
+
+    >>> C.layers.SequentialClique([C.square, C.negate])(C.constant([3])).eval().tolist()
+    [-12.0]
+    """
+    layers = list(functions)
+    if not layers:
+        raise ValueError("SequentialClique needs at least one layer")
+
+    def clique(x: Any) -> Any:
+        for layer in layers[:-1]:
+            x = x + layer(x)
+        return layers[-1](x)
+
+    return _as_layer(clique, layers, name)

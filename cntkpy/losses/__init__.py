@@ -1,3 +1,4 @@
 """Losses. Each gives a value for every sample; a Trainer sums them."""
 
+from cntkpy.losses.large_output import *
 from cntkpy.losses.simple import *

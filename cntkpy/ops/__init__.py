@@ -5,9 +5,13 @@ from cntkpy._graph.user_function import output_variable
 from cntkpy.ops import functions, sequence, shapes
 from cntkpy.ops.accumulator import *
 from cntkpy.ops.activations import *
+from cntkpy.ops.assignment import *
 from cntkpy.ops.elementwise import *
 from cntkpy.ops.leaves import *
 from cntkpy.ops.products import *
 from cntkpy.ops.reductions import *
+from cntkpy.ops.sampling import *
+from cntkpy.ops.scaling import *
+from cntkpy.ops.selection import *
 from cntkpy.ops.sequence.axes import *
 from cntkpy.ops.shapes import *

@@ -119,7 +119,7 @@ def element_divide(left: Any, right: Any, name: str = "") -> Function:
 def pow(base: Any, exponent: Any, name: str = "") -> Function:
     """The power. 0 to any power but 0 is 0.
 
-    >>> C.pow([-2, 0], [3, 2]).eval().tolist()
+    >>> C.pow([-2, 0], [3, -1]).eval().tolist()
     [-8.0, 0.0]
     """
     return apply(_POW, [base, exponent], name)

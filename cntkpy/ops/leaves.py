@@ -17,7 +17,7 @@ from cntkpy._graph.variables import (
     as_shape,
 )
 
-__all__ = ["constant", "input_variable", "parameter", "placeholder"]
+__all__ = ["constant", "input", "input_variable", "parameter", "placeholder"]
 
 
 def input_variable(
@@ -34,6 +34,9 @@ def input_variable(
     Input('x', [#], [3 x 2])
     """
     return Variable(shape, dtype, needs_gradient, is_sparse, dynamic_axes, name)
+
+
+input = input_variable  # its older name
 
 
 def placeholder(shape: Any = None, dynamic_axes: Any = None, name: str = "") -> Variable:

@@ -8,11 +8,22 @@ from cntkpy._graph.calls import Operation, Shape
 from cntkpy._graph.function import Function, apply
 from cntkpy._graph.variables import UNKNOWN_SHAPE, InferredDimension, VariableType
 
-__all__ = ["times", "times_transpose"]
+__all__ = [
+    "TIMES_NO_INFERRED_INPUT_RANK",
+    "TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK",
+    "times",
+    "times_transpose",
+]
+
+TIMES_NO_INFERRED_INPUT_RANK = -1
+TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK = -2
 
 
 def _contract(left: ir.Node, right: ir.Node, output_rank: int, infer_input_rank_to_map: int = -1) -> ir.Node:
     left, right = ir.align_rows(left, right)
+    if infer_input_rank_to_map == TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK:
+        steps = _contract(left, right, output_rank)
+        return ir.scatter(steps, ir.sequence_index(steps.rows, "sequence"), steps.type._replace(rows=ir.BATCH))
     if not 0 <= output_rank <= len(right.shape):
         raise ValueError(f"output_rank is {output_rank}, but the right operand has shape {right.shape}")
     inner, outputs = right.shape[: len(right.shape) - output_rank], right.shape[len(right.shape) - output_rank :]
@@ -66,7 +77,7 @@ def times(left: Any, right: Any, output_rank: int = 1, infer_input_rank_to_map: 
     """``left @ right``, summed over all the axes of `right` but its last `output_rank`. `left` may be sparse.
 
     If `right` is a parameter whose first size is inferred, an `infer_input_rank_to_map` of n >= 0 gives it
-    as many axes as it takes to leave the first n axes of `left`.
+    as many axes as it takes to leave the first n axes of `left`. With -2, the products are summed along each sequence.
 
     >>> C.times([1, 2], [[1, 0, 5], [0, 1, 5]]).eval().tolist()
     [1.0, 2.0, 15.0]

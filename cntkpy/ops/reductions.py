@@ -78,7 +78,7 @@ def _log_softmax(x: ir.Node, axis: Any) -> ir.Node:
 
 
 def _first_maximum(x: ir.Node) -> ir.Node:
-    return ir.scalar.equal(ir.positions(x), ir.argmax(x))
+    return ir.scalar.equal(ir.count_up(ir.Type(x.dtype, x.shape[-1:])), ir.argmax(x))
 
 
 _REDUCE = Operation("ReduceElements", _reduce)

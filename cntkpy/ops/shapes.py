@@ -2,6 +2,8 @@
 
 import builtins
 import operator
+from collections.abc import Sequence
+from itertools import chain, repeat
 from math import prod
 from typing import Any
 
@@ -9,10 +11,11 @@ import numpy as np
 
 from cntkpy import _ir as ir
 from cntkpy._graph.axis import BATCH_AXIS, NEW_LEADING_AXIS, Axis, static_index
-from cntkpy._graph.calls import Operation
+from cntkpy._graph.calls import Operation, Shape
 from cntkpy._graph.function import Function, apply
 from cntkpy._graph.variables import as_shape
 from cntkpy._ir.views import with_rank
+from cntkpy.ops.broadcasting import complete_broadcast
 from cntkpy.ops.composites import composite
 
 __all__ = [
@@ -47,18 +50,32 @@ def _boundary_after(axis: Any) -> Any:
     return NEW_LEADING_AXIS if axis_number(axis) == -1 else axis_number(axis) + 1
 
 
-def _reshape(x: ir.Node, shape: tuple[int, ...], begin_axis: Any, end_axis: Any) -> ir.Node:
-    rank = len(x.shape)
+def _known_size(shape: Shape) -> int:
+    return prod(size for size in shape if size > 0)
 
+
+def _reshaped_range(rank: int, begin_axis: Any, end_axis: Any) -> tuple[int, int]:
     def boundary(axis: Any, default: int) -> int:
         if axis is None or axis == NEW_LEADING_AXIS:
             return default if axis is None else rank
         return rank if axis_number(axis) == rank else static_index(axis, rank)
 
-    begin, end = boundary(begin_axis, 0), boundary(end_axis, rank)
+    return boundary(begin_axis, 0), boundary(end_axis, rank)
+
+
+def _complete_reshape(own: Shape, shape: Shape, begin_axis: Any, end_axis: Any) -> list[Shape]:
+    begin, end = _reshaped_range(len(own), begin_axis, end_axis)
+    if min(shape, default=1) < 0:
+        return [own]
+    fillers = chain([max(1, prod(shape) // _known_size(own[begin:end]))], repeat(1))
+    return [tuple(next(fillers) if size < 0 and begin <= axis < end else size for axis, size in enumerate(own))]
+
+
+def _reshape(x: ir.Node, shape: Shape, begin_axis: Any, end_axis: Any) -> ir.Node:
+    begin, end = _reshaped_range(len(x.shape), begin_axis, end_axis)
     if begin > end or sum(size < 0 for size in shape) > 1:
         raise ValueError(f"axes {begin} to {end} cannot become {shape}: at most one size can be inferred")
-    rest = prod(x.shape[begin:end]) // prod(size for size in shape if size > 0)
+    rest = prod(x.shape[begin:end]) // _known_size(shape)
     return ir.reshape(x, (*x.shape[:begin], *(rest if size < 0 else size for size in shape), *x.shape[end:]))
 
 
@@ -75,13 +92,25 @@ def _slice(
     return x
 
 
-def _splice(*parts: ir.Node, axis: Any) -> ir.Node:
-    rank = max(len(part.shape) for part in parts)
-    if axis == NEW_LEADING_AXIS:
-        axis = -rank - 1
-    index = axis_number(axis)
+def _spliced_axis(shapes: Sequence[Shape], axis: Any) -> tuple[int, int]:
+    """The position of the axis, and the rank of the result."""
+    rank = max(map(len, shapes))
+    index = -rank - 1 if axis == NEW_LEADING_AXIS else axis_number(axis)
     rank = max(rank, -index, 1)
-    position, padded = static_index(index, rank), [with_rank(part, rank) for part in ir.align_rows(*parts)]
+    return static_index(index, rank), rank
+
+
+def _complete_splice(*shapes: Shape, axis: Any) -> list[Shape]:
+    position, rank = _spliced_axis(shapes, axis)
+    return [
+        tuple(own[place] if place - len(own) == position - rank else size for place, size in enumerate(completed))
+        for own, completed in zip(shapes, complete_broadcast(*shapes), strict=True)
+    ]
+
+
+def _splice(*parts: ir.Node, axis: Any) -> ir.Node:
+    position, rank = _spliced_axis([part.shape for part in parts], axis)
+    padded = [with_rank(part, rank) for part in ir.align_rows(*parts)]
     sizes = [max(sizes) for sizes in zip(*(part.shape for part in padded), strict=True)]
     shapes = [(*sizes[:position], part.shape[position], *sizes[position + 1 :]) for part in padded]
     return ir.concat(
@@ -96,6 +125,11 @@ def _transpose(x: ir.Node, order: tuple[Any, ...] | None = None, swapped: tuple[
         first, second = (static_index(axis, len(x.shape)) for axis in swapped)
         order = tuple({first: second, second: first}.get(axis, axis) for axis in range(len(x.shape)))
     return ir.transpose(x, [static_index(axis, len(x.shape)) for axis in order])
+
+
+def _complete_squeeze(shape: Shape, axes: tuple[Any, ...] | None) -> list[Shape]:
+    dropped = {static_index(axis, len(shape)) for axis in axes or ()}
+    return [tuple(1 if size < 0 and axis in dropped else size for axis, size in enumerate(shape))]
 
 
 def _squeeze(x: ir.Node, axes: tuple[Any, ...] | None) -> ir.Node:
@@ -126,12 +160,12 @@ def _pad(x: ir.Node, pattern: tuple[tuple[int, int], ...], mode: int, constant_v
     return x
 
 
-_RESHAPE = Operation("Reshape", _reshape)
+_RESHAPE = Operation("Reshape", _reshape, _complete_reshape, trial_unit=lambda shape, **axes: _known_size(shape))
 _TRANSPOSE = Operation("TransposeAxes", _transpose)
-_SQUEEZE = Operation("Squeeze", _squeeze)
-_PAD = Operation("Pad", _pad)
-_SLICE = Operation("Slice", _slice)
-_SPLICE = Operation("Splice", _splice)
+_SQUEEZE = Operation("Squeeze", _squeeze, _complete_squeeze)
+_PAD = Operation("Pad", _pad, trial_unit=lambda pattern, **how: 1 + max(map(max, pattern), default=0))
+_SLICE = Operation("Slice", _slice, trial_unit=lambda begins, ends, **how: 1 + sum(map(abs, begins + ends)))
+_SPLICE = Operation("Splice", _splice, _complete_splice)
 
 
 def reshape(x: Any, shape: Any, begin_axis: Any = None, end_axis: Any = None, name: str = "") -> Function:

@@ -87,14 +87,15 @@ cdef int softmax_kernel(const Call* call, Team* team) noexcept nogil:
 
 cdef void cross_entropy_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
     cdef const real* scores = line_of(call, 1, line, width)
-    cdef real top = highest_score(scores, width), loss = 0
-    cdef vec labels, total = zero, shift = ln(splat(sum_exponentials(NULL, scores, top, width)))
+    cdef real top = highest_score(scores, width), loss = 0, mass = 0
+    cdef vec labels, total = zero, masses = zero, shift = ln(splat(sum_exponentials(NULL, scores, top, width)))
     cdef const SparseRow* row
     cdef Py_ssize_t i = 0
     if call.options[1]:
         row = &sparse_rows(&call.operands[2])[line]
         for i in range(row.count):
             loss += (<real*>row.values)[i] * (lane(shift, 0) - (scores[row.indices[i]] - top))
+            mass += (<real*>row.values)[i]
     else:
         while i < width:
             labels = load_up_to(line_of(call, 2, line, width) + i, width - i)
@@ -102,13 +103,15 @@ cdef void cross_entropy_line(const Call* call, Py_ssize_t line, Py_ssize_t width
             total = total + when(
                 ne(labels, zero), labels * (shift - (load_up_to(scores + i, width - i) - splat(top))), zero
             )
+            masses = masses + labels
             i += LANES
-        loss = across(plus, total)
-    line_of(call, 0, line, 1)[0] = loss
+        loss, mass = across(plus, total), across(plus, masses)
+    # Summed this way, labels that add up to 1 lose no precision to large scores.
+    line_of(call, 0, line, 1)[0] = loss if mass == 1 else loss + (1 - mass) * (top + lane(shift, 0))
 
 
 cdef int cross_entropy_kernel(const Call* call, Team* team) noexcept nogil:
-    """loss = -sum(labels * log_softmax(scores)). Operands: loss, scores, labels. The flag marks sparse labels."""
+    """loss = log_sum_exp(scores) - sum(labels * scores). Operands: loss, scores, labels. Flag: sparse labels."""
     return each_line(call, team, cross_entropy_line, elements(&call.operands[0]))
 
 
