@@ -8,6 +8,7 @@
 from cntkpy import (
     axis,
     cntk_py,
+    config,
     core,
     device,
     eval,

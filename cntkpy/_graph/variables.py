@@ -269,6 +269,7 @@ class Parameter(StoredVariable):
     """
 
     kind = "Parameter"
+    learning_rate_multiplier = 1.0  # as NDL gives it; a learner reads it before its first step
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ from typing import Any
 
 from cntkpy import _ir as ir
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._graph.accumulators import Accumulators
 from cntkpy._graph.function import Function, combine
 from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.runner import Runner
@@ -50,12 +51,16 @@ class Evaluator:
         if wrong := [writer for writer in self._writers if not isinstance(writer, ProgressWriter)]:
             raise TypeError(f"expected progress writers, got {wrong[0]!r}")
         self._tester: Runner | None = None
+        metrics = self.evaluation_function.outputs if self.evaluation_function else ()
+        self.accumulators = Accumulators(metrics)
+        # Such a metric gives its value for the whole epoch so far, which is not to be averaged again.
+        self.is_cumulative = bool(self.accumulators) and not metrics[0].dynamic_axes
 
     def progress_writers(self) -> list[ProgressWriter]:
         return list(self._writers)
 
     def measure(self, arguments: Any) -> tuple[float, int]:
-        """The summed metric of a minibatch, and its number of samples."""
+        """The summed metric of a minibatch, or the value of a cumulative one, and the number of samples."""
         if self.evaluation_function is None:
             raise ValueError("testing needs a metric, and none was given")
         if self._tester is None:
@@ -66,7 +71,7 @@ class Evaluator:
         variant, bindings = self._tester.bind(arguments)
         total, samples = float(self._tester.run(variant, bindings)[0]), bindings.counts[variant.detail]
         for writer in self._writers:
-            writer.update_test(samples, total)
+            writer.update_test(samples, total, self.is_cumulative)
         return total, samples
 
     def test_minibatch(
@@ -76,9 +81,10 @@ class Evaluator:
         if device is not None:
             resolve_device(device)
         total, samples = self.measure(arguments)
-        return total / (samples or 1)
+        return total if self.is_cumulative else total / (samples or 1)
 
     def summarize_test_progress(self) -> None:
-        """Have the progress writers close a test run."""
+        """Have the progress writers close a test run, and reset the metric's epoch accumulators."""
+        self.accumulators.reset()
         for writer in self._writers:
             writer.summarize_test()

@@ -153,6 +153,8 @@ class BuiltinLearner(Learner):
         return [effect for x in self.parameters for effect in self._effects(steps[x.dtype], x, gradients[x])]
 
     def _effects(self, step: Any, parameter: Parameter, gradient: ir.Node) -> list[ir.Node]:
+        if parameter.learning_rate_multiplier != 1:
+            step = SimpleNamespace(**vars(step) | {"rate": step.rate * parameter.learning_rate_multiplier})
         targets = [ir.state(storage) for storage in (parameter.storage, *self._state_of(parameter))]
         # CNTK refuses sparse gradients with L2 or without a row update. They are then as dense ones.
         is_by_row = self._rule.row_update and not self._options.l2_regularization_weight

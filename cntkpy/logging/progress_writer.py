@@ -26,11 +26,17 @@ class Tally:
         self.samples, self.updates, self.loss, self.metric = self.reported = 0, 0, 0.0, 0.0
         self.start = time.perf_counter()
 
-    def add(self, samples: int, loss: float, metric: float) -> list[Span] | None:
-        """If a report is due: the samples, updates, loss and metric, each as its total at the last report and now."""
+    def add(self, samples: int, loss: float, metric: float, is_cumulative: bool = False) -> list[Span] | None:
+        """If a report is due: the samples, updates, loss and metric, each as its total at the last report and now.
+
+        A cumulative metric is no sum, but the value for all the samples so far.
+        """
         self.samples += samples
         self.loss += loss
-        self.metric += metric
+        if is_cumulative:
+            self.metric, self.reported = metric * self.samples, (*self.reported[:3], metric * self.reported[0])
+        else:
+            self.metric += metric
         self.all_updates += 1
         self.updates = updates = self.updates + 1
         # A frequency of 0 reports updates 1, 3, 7, 15, ...
@@ -79,14 +85,14 @@ class ProgressWriter:
     def total_test_updates(self) -> int:
         return self._test_tally.all_updates
 
-    def update_training(self, samples: int, loss: float, metric: float) -> None:
+    def update_training(self, samples: int, loss: float, metric: float, is_cumulative: bool = False) -> None:
         """Count a minibatch, with its summed loss and metric."""
-        if spans := self._training_tally.add(samples, loss, metric):
+        if spans := self._training_tally.add(samples, loss, metric, is_cumulative):
             self.on_write_training_update(*spans)
         self.on_training_update_end()
 
-    def update_test(self, samples: int, metric: float) -> None:
-        if spans := self._test_tally.add(samples, 0.0, metric):
+    def update_test(self, samples: int, metric: float, is_cumulative: bool = False) -> None:
+        if spans := self._test_tally.add(samples, 0.0, metric, is_cumulative):
             self.on_write_test_update(spans[0], spans[1], spans[3])
 
     def summarize_training(self) -> None:

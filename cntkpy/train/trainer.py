@@ -10,6 +10,7 @@ import numpy as np
 from cntkpy import _ir as ir
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
 from cntkpy._core.executor import Plan
+from cntkpy._graph.accumulators import Accumulators
 from cntkpy._graph.function import Function, combine, variables_in
 from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.runner import Runner, Variant, present
@@ -93,6 +94,7 @@ class Trainer(Evaluator):
         super().__init__(criteria[1] if len(criteria) > 1 else None, progress_writers)
         self.model, self.loss_function = None if model is None else as_function(model), as_function(criteria[0])
         self._criteria = [x.output for x in (self.loss_function, self.evaluation_function) if x is not None]
+        self.accumulators = Accumulators(self._criteria)
         self.parameter_learners: tuple[Learner, ...] = tuple(listed(parameter_learners))
         if not self.parameter_learners or not all(isinstance(x, Learner) for x in self.parameter_learners):
             raise ValueError(f"a Trainer needs one or more learners; got {parameter_learners!r}")
@@ -203,13 +205,15 @@ class Trainer(Evaluator):
         for learner, share in shares:
             is_updated |= learner.end_minibatch(samples, is_sweep_end, results[share])
         for writer in self._writers:
-            writer.update_training(samples, results[0].item(), results[1].item() if len(self._criteria) > 1 else 0.0)
+            metric = results[1].item() if len(self._criteria) > 1 else 0.0
+            writer.update_training(samples, results[0].item(), metric, self.is_cumulative)
         return is_updated
 
     def _previous_average(self, criterion: int) -> float:
         if not self.previous_minibatch_sample_count:
             raise RuntimeError("no minibatch has been trained on yet, or the last one was empty")
-        return self._sums[criterion].item() / self.previous_minibatch_sample_count
+        samples = 1 if criterion and self.is_cumulative else self.previous_minibatch_sample_count
+        return self._sums[criterion].item() / samples
 
     @property
     def previous_minibatch_loss_average(self) -> float:
@@ -233,7 +237,8 @@ class Trainer(Evaluator):
         return max(map(_SEEN[unit], self.parameter_learners))
 
     def summarize_training_progress(self) -> None:
-        """Have the progress writers close an epoch."""
+        """Have the progress writers close an epoch, and reset the epoch accumulators."""
+        self.accumulators.reset()
         for writer in self._writers:
             writer.summarize_training()
 

@@ -39,10 +39,12 @@ _SOURCE_KEY = "TrainingMinibatchSource"
 def run_test(evaluator: Evaluator, feeder: Feeder, max_samples: int | None = None) -> tuple[float, int, int]:
     """Measure until the source ends, and write a summary. Gives the mean metric, the samples and the minibatches."""
     total, samples, minibatches, limit = 0.0, 0, 0, sys.maxsize if max_samples is None else int(max_samples)
-    while minibatch := feeder.next(min(int(feeder.sizes[samples]), limit - samples)):
-        metric, count = evaluator.measure(minibatch)
-        total, samples, minibatches = total + metric, samples + count, minibatches + 1
-    evaluator.summarize_test_progress()
+    with evaluator.accumulators.set_aside():
+        while minibatch := feeder.next(min(int(feeder.sizes[samples]), limit - samples)):
+            metric, count = evaluator.measure(minibatch)
+            samples, minibatches = samples + count, minibatches + 1
+            total = metric * samples if evaluator.is_cumulative else total + metric
+        evaluator.summarize_test_progress()
     return total / (samples or 1), samples, minibatches
 
 
@@ -115,6 +117,7 @@ class TrainingSession:
         for each in self._periodic:
             each.done_at = trainer.total_number_of_units_seen(each.unit)
         start = trainer.total_number_of_samples_seen
+        trainer.accumulators.reset()
         self._loop()
         if trainer.total_number_of_samples_seen != start:
             for each in self._periodic:

@@ -77,3 +77,54 @@ def test_refusals():
     with pytest.raises(ValueError, match="fixed shape"):
         C.epoch_accumulator(C.input_variable(C.FreeDimension))
     assert (x * C.stop_gradient(C.epoch_accumulator(x))).grad({x: [[1, 2], [3, 4]]}).tolist() == [[2, 3]] * 2
+
+
+class Segmentation:
+    """A classifier whose metric is the mean intersection over union. Its learning rate is too small to matter."""
+
+    def __init__(self):
+        random = np.random.default_rng(1)
+        self.data = random.normal(size=(50, 3)), np.eye(3)[random.integers(3, size=50)]
+        self.other = random.normal(size=(23, 3)), np.eye(3)[random.integers(3, size=23)]
+        self.x, self.y = (C.input_variable(3, np.float64) for _ in range(2))
+        scores = self.x + C.parameter(3, dtype=np.float64)
+        chosen = C.hardmax(scores)
+        both, either = C.epoch_accumulator(chosen * self.y), C.epoch_accumulator(C.element_max(chosen, self.y))
+        self.criterion = C.combine([C.cross_entropy_with_softmax(scores, self.y), C.reduce_mean(both / either)])
+        self.learner = C.sgd(scores.parameters, 1e-30)
+
+    @staticmethod
+    def expected(scores, labels):
+        chosen, true = np.eye(3, dtype=bool)[scores.argmax(1)], labels > 0
+        return pytest.approx(((chosen & true).sum(0) / (chosen | true).sum(0)).mean(), rel=1e-12)
+
+
+def test_a_trainer_reports_the_metric_of_the_epoch_so_far():
+    task = Segmentation()
+    trainer, (scores, labels) = C.Trainer(None, task.criterion, task.learner), task.data
+    for _ in range(2):
+        for start, stop in ((0, 20), (20, 23), (23, 50)):
+            trainer.train_minibatch({task.x: scores[start:stop], task.y: labels[start:stop]})
+            assert trainer.previous_minibatch_evaluation_average == task.expected(scores[:stop], labels[:stop])
+        trainer.summarize_training_progress()
+    assert trainer.test_minibatch({task.x: task.other[0], task.y: task.other[1]}) == task.expected(*task.other)
+
+
+def test_a_test_loop_starts_afresh_and_gives_the_final_value():
+    task = Segmentation()
+    task.criterion.eval({task.x: task.other[0], task.y: task.other[1]})
+    for data in (task.data, task.other):
+        assert task.criterion.test(data, minibatch_size=7).metric == task.expected(*data)
+
+
+def test_validation_in_the_middle_of_an_epoch_leaves_its_totals_alone():
+    task, validated = Segmentation(), []
+    task.criterion.eval({task.x: task.other[0], task.y: task.other[1]})
+    validation = C.CrossValidationConfig(
+        task.other, 20, 6, lambda _, metric, *rest: validated.append(metric), criterion=task.criterion
+    )
+    history = task.criterion.train(
+        task.data, 10, parameter_learners=[task.learner], callbacks=[validation], max_epochs=2
+    )
+    assert [epoch.metric for epoch in history.epoch_summaries] == [task.expected(*task.data)] * 2
+    assert validated == [task.expected(*task.other)] * 5

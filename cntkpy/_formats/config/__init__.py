@@ -7,6 +7,6 @@ reports errors through `Text.error`.
 """
 
 from cntkpy._formats.config.blocks import Config, Value
-from cntkpy._formats.config.sources import source_from_file, source_from_string
+from cntkpy._formats.config.sources import listed_paths, source_from_file, source_from_string
 from cntkpy._formats.config.syntax import split_entry, split_items, split_statements
 from cntkpy._formats.config.text import ConfigError, Location, Text

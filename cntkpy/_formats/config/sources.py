@@ -14,7 +14,7 @@ _INCLUDE = re.compile(r"\s*include\s*=(.*)", re.IGNORECASE)
 _ARGUMENT = re.compile(r"\s*(configFile|currentDirectory)\s*=(.*)", re.IGNORECASE | re.DOTALL)
 
 
-def _paths(listed: str) -> list[str]:
+def listed_paths(listed: str) -> list[str]:
     """The files in `a+b`. A name that holds a plus sign stands whole if there is such a file."""
     whole = native_path(listed.strip().strip('"'))
     return [whole] if os.path.isfile(whole) else [native_path(part.strip().strip('"')) for part in listed.split("+")]
@@ -49,7 +49,7 @@ class _Gatherer:
     def _include(self, listed: str, location: Location) -> None:
         if "$" in listed:
             raise ConfigError(location, f"include cannot use $name$, as in {excerpt(listed.strip())}")
-        for path in _paths(listed):
+        for path in listed_paths(listed):
             beside = os.path.join(os.path.dirname(location.file), path)
             self.add_file(beside if self.open_files and not os.path.exists(path) else path, location)
 
@@ -92,7 +92,7 @@ def source_from_arguments(arguments: Iterable[str]) -> Text:
         location = Location(f"command line, argument {number}")
         special = _ARGUMENT.match(argument)
         if special and special[1].lower() == "configfile":
-            for path in _paths(special[2]):
+            for path in listed_paths(special[2]):
                 if not gatherer.add_file(path, location):
                     raise ConfigError(location, f"configFile names {path}, which has been read already")
             continue

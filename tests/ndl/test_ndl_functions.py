@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from scipy.special import expit, log_softmax, softmax
+
+from cntkpy.config import network_from_ndl
+
+RANDOM = np.random.default_rng(0)
+# Five steps of each input, with a row for each; and matrices as NDL has them.
+a, b = RANDOM.uniform(0.1, 0.9, (2, 5, 3))
+b[0] = a[0]
+hot = np.eye(3)[[0, 2, 2, 1, 0]]
+W, S = RANDOM.normal(size=(2, 3)), RANDOM.normal(size=(3, 3))
+v = RANDOM.normal(size=3)
+words = np.array([[0, 0, 0, 2], [1, 0, 0, 2], [2, 1, 2, 3], [1, 0, 0, 2], [2, 1, 2, 3]])
+DECLARATIONS = """
+    a = Input(3, tag=feature); b = Input(3); hot = SparseInput(3); words = Input(4)
+    W = Parameter(2, 3); S = Parameter(3, 3); v = Parameter(3, 1)
+"""
+
+
+def built(expression):
+    network = network_from_ndl(f"{DECLARATIONS} y = {expression}", np.float64)
+    network["W"].value, network["S"].value, network["v"].value = W.T, S.T, v[None]
+    data = {"a": a, "b": b, "hot": hot, "words": words}
+    return network, {x: [data[x.name][:2], data[x.name][2:]] for x in network["y"].arguments}
+
+
+def class_based_loss():
+    scores, classes = a @ S, log_softmax(b @ W.T, 1)
+    return -sum(log_softmax(scores[t, i:j])[w - i] + classes[t, c] for t, (w, c, i, j) in enumerate(words))
+
+
+UNARY = {
+    **{name: getattr(np, name.lower()) for name in ("Abs", "Cos", "Cosh", "Exp", "Log", "Sin", "Sinh", "Sqrt", "Tanh")},
+    **{"A" + name: getattr(np, "arc" + name) for name in ("cos", "sin", "sinh", "tanh")},
+    "Cosine": np.cos,
+    "Negate": np.negative,
+    "Reciprocal": np.reciprocal,
+    "Sigmoid": expit,
+    "Pass": np.copy,
+    "StopGradient": np.copy,
+}
+BINARY = {
+    "Plus": np.add,
+    "Minus": np.subtract,
+    "LogPlus": np.logaddexp,
+    "Equal": np.equal,
+    "NotEqual": np.not_equal,
+    "Less": np.less,
+    "LessEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterEqual": np.greater_equal,
+    **dict.fromkeys(["ElementTimes", "Scale", "RowElementTimes", "ColumnElementTimes"], np.multiply),
+}
+EXPECTED = {
+    **{f"{name}(a)": compute(a) for name, compute in UNARY.items()},
+    **{f"{name}(a, b)": compute(a, b) for name, compute in BINARY.items()},
+    "Plus(v, a)": a + v,
+    "Plus(S, v)": (S + v[:, None]).T,
+    "Plus(a, Parameter(0, init=fixedValue, value=2))": a + 2,
+    "Floor(Scale(9, a))": np.floor(9 * a),
+    "ReLU(Minus(a, b))": np.maximum(a - b, 0),
+    "Softmax(a)": softmax(a, 1),
+    "LogSoftmax(a)": log_softmax(a, 1),
+    "Hardmax(a)": np.eye(3)[a.argmax(1)],
+    "If(hot, a, b)": np.where(hot, a, b),
+    "Clip(Const(0.3), b, a)": np.where(a < 0.3, 0.3, np.minimum(a, b)),
+    "PerDimMVNorm(a, v, b)": (a - v) * b,
+    "PerDimMVDeNorm(a, v, b)": a / b + v,
+    "Times(W, a)": a @ W.T,
+    "Times(W, hot)": hot @ W.T,
+    "Times(W, S)": (W @ S).T,
+    "Times(W, v)": (W @ v)[None],
+    "Times(v, RowSlice(1, 1, a))": a[:, 1:2] * v,
+    "Times(Transpose(a), b)": (a * b).sum(1, keepdims=True),
+    "TransposeTimes(S, a)": a @ S,
+    "TransposeTimes(a, b)": (a * b).sum(1, keepdims=True),
+    "Transpose(W)": W,
+    "DiagTimes(v, a)": a * v,
+    "Diagonal(S)": np.diag(S)[:, None],
+    "LookupTable(W, hot)": hot @ W.T,
+    "LookupTable(W, RowStack(hot, a))": np.hstack([hot @ W.T, a @ W.T]),
+    "KhatriRaoProduct(a, Times(W, b))": np.array([np.kron(W @ y, x) for x, y in zip(a, b, strict=True)]),
+    "RowSlice(1, 2, a)": a[:, 1:],
+    "RowSlice(1, 1, W)": W[1:].T,
+    "RowStack(a, b, a)": np.hstack([a, b, a]),
+    "RowRepeat(a, 3)": np.tile(a, 3),
+    "RowRepeat(W, 2)": np.vstack([W, W]).T,
+    "Reshape(W, 3)": W.T.reshape(2, 3),
+    "Reshape(RowStack(a, b), 6, imageWidth=3, imageChannels=2)": np.hstack([a, b]).reshape(5, 1, 3, 2),
+    "Reshape(a, 3, imageWidth=3, imageHeight=1, imageChannels=1, imageLayout=cudnn)": a.reshape(5, 1, 1, 3),
+    "SumColumnElements(a)": a.sum(1, keepdims=True),
+    "SumElements(a)": a.sum(),
+    "CEWithSM(hot, a)": -(hot * log_softmax(a, 1)).sum(),
+    "CrossEntropy(hot, a)": -(hot * np.log(a)).sum(),
+    "ClassificationError(hot, a)": (a.argmax(1) != hot.argmax(1)).sum(),
+    "ErrorPrediction(hot, a, Const(2))": (a.argmin(1) == hot.argmax(1)).sum(),
+    "SE(a, b)": ((a - b) ** 2).sum(),
+    "Logistic(hot, a)": -np.log(np.where(hot, a, 1 - a)).sum(),
+    "Logistic(hot, a, b)": -(b * np.log(np.where(hot, a, 1 - a))).sum(),
+    "L1Reg(W)": np.abs(W).sum(),
+    "L2Reg(W)": np.linalg.norm(W),
+    "DummyCriterion(RowSlice(0, 1, a), b, Times(S, a))": a[:, 0].sum(),
+    "CBCEWithSM(words, a, S, Times(W, b))": class_based_loss(),
+}
+
+
+@pytest.mark.parametrize("expression", EXPECTED)
+def test_against_numpy(expression):
+    network, data = built(expression)
+    result = network["y"].eval(data)
+    result = np.concatenate(result) if isinstance(result, list) else result
+    np.testing.assert_allclose(result, np.asarray(EXPECTED[expression], float), rtol=1e-10, strict=True)
+
+
+def test_a_dummy_criterion_passes_on_the_gradient_that_it_is_given():
+    network, data = built("DummyCriterion(RowSlice(0, 1, a), b, Times(S, a))")
+    np.testing.assert_allclose(network["y"].grad(data, [network["S"]]), a.T @ b)
