@@ -1,25 +1,18 @@
 """The names that programs import from CNTK's private modules `cntk.cntk_py` and `_cntk_py`."""
 
-from cntkpy._graph.initial_values import seeds
+from cntkpy.debugging import switches
 from cntkpy.learners.builtin import AdditionalLearningOptions as AdditionalLearningOptions
 from cntkpy.learners.factories import adam_learner as adam_learner
 from cntkpy.learners.learner import Learner as Learner
 from cntkpy.logging.progress_writer import ProgressWriter as ProgressWriter
 
 SizeTWrapper = int
-
-
-def set_fixed_random_seed(value: int) -> None:
-    """Give this seed to everything random that is made from here on without a seed of its own."""
-    seeds.reset(value, is_fixed=True)
+set_fixed_random_seed = switches.force_deterministic
+set_computation_network_trace_level = switches.set_computation_network_trace_level
 
 
 def force_deterministic_algorithms() -> None:
     """Has nothing to change: with a given number of threads, every kernel is deterministic."""
-
-
-def set_computation_network_trace_level(level: int) -> None:
-    """Has nothing to change: there is no computation network to trace."""
 
 
 def set_gpumemory_allocation_trace_level(level: int) -> None:

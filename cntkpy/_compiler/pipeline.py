@@ -1,7 +1,9 @@
 """The order of the passes."""
 
 import os
+import sys
 from collections.abc import Hashable, Sequence
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from cntkpy import _ir as ir
@@ -16,6 +18,7 @@ from cntkpy._compiler.schedule import Schedule
 from cntkpy._core.executor import Plan
 
 OPTIONAL_PASSES = ("folding", "hoisting", "accumulation", "packing", "caching", "fusion", "memory")
+switches = SimpleNamespace(verifies=False, traces=False)
 
 
 class Compiled(NamedTuple):
@@ -44,7 +47,9 @@ def compile_program(roots: Sequence[ir.Node]) -> Compiled:
         if name in enabled:
             roots = rewrite(roots)
     roots = lay_out(roots)
-    if os.environ.get("CNTKPY_VERIFY"):
+    if switches.traces:
+        print(ir.describe(roots), file=sys.stderr)
+    if switches.verifies or os.environ.get("CNTKPY_VERIFY"):
         ir.verify(roots)
     schedule = Schedule(roots, hoist="hoisting" in enabled, cache="caching" in enabled)
     groups = fuse(schedule) if "fusion" in enabled else [[node] for node in schedule.order]

@@ -27,7 +27,7 @@ class Operation:
         mixes_types: Constants are not converted to the type of the other operands.
         takes_context: `lower` gets a `Context` before the operands.
         prepares: `lower` derives an axis, measures a size or has values computed by the context's `preparation`.
-            Such calls, with all that they depend on, are lowered before the rest.
+            Such calls, with all that they depend on, are lowered before the rest. It may be a function of the call.
         axes_from: The operand whose dynamic axes the result has, if the others may have different ones.
         output_count: A number, or a function of the attributes.
         result_types: ``result_types(call, types, variables)`` gives the results' types, in place of a trial lowering.
@@ -42,7 +42,7 @@ class Operation:
     mixes_types: bool = False
     takes_context: bool = False
     output_count: int | Callable[..., int] = 1
-    prepares: bool = False
+    prepares: bool | Callable[["Call"], bool] = False
     axes_from: int | None = None
     result_types: Callable[..., list[VariableType]] | None = None
     trial_unit: Callable[..., int] | None = None
@@ -163,6 +163,11 @@ class Call:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, uid=new_uid(state["operation"].name))
+
+    @property
+    def prepares(self) -> bool:
+        prepares = self.operation.prepares
+        return prepares(self) if callable(prepares) else prepares
 
     @property
     def op_name(self) -> str:

@@ -28,7 +28,7 @@ class _Backward:
         lowering.effects[:] = [effect for effect in lowering.effects if effect.op is not ASSIGN]
         forward = set(ir.ordered([*(lowering[root] for root in roots), *(x.inputs[1] for x in assignments)]))
         seeds = {root: input_node(("seed", root), type) for root, type in self.types.items()}
-        gradients = lowering.gradients(seeds, self.wanted)
+        gradients = lowering.gradients(seeds, self.wanted, has_effects=False)
         # Views and sparse rows cost nothing to make again. Parameters are read as they are by then.
         kept = {x for x in forward if x.op.kind in (ir.Kind.ELEMENTWISE, ir.Kind.KERNEL) and not x.type.sparse}
         cut = ir.rewrite(gradients + assignments, lambda node, old: ir.feed(old, old.type) if old in kept else node)

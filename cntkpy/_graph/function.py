@@ -236,6 +236,10 @@ class Function(Structure):
         """Reset every `epoch_accumulator` that the outputs depend on."""
         Accumulators(self.outputs).reset()
 
+    def print_node_timing(self, file: Any = None) -> None:
+        """Print each node's mean time since `debugging.set_node_timing` or the last print, by default to stderr."""
+        late.debugging.profiler.print_node_timing(self, file)
+
     def serialize(self) -> Any:
         """For a call of a user function: its class, module, `op_name` and `state`, as a model file holds them."""
         return late._graph.user_function.serialized(self._call)

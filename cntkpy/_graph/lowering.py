@@ -27,7 +27,7 @@ def start_of_delay(source: ir.Node, initial: ir.Node, offset: int) -> ir.Node:
 
 def _sections(flow: Flow) -> list[list[Variable]]:
     """Orders in which to lower: what each call that prepares depends on, that call, and in the end everything."""
-    calls = dict.fromkeys(x.call for x in flow.order if x.call and x.call.operation.prepares)
+    calls = dict.fromkeys(x.call for x in flow.order if x.call and x.call.prepares)
     if not calls:
         return [flow.order]
     sources = [(flow_of(call.operands, whole_blocks=False, aliases=flow.aliases).order, call) for call in calls]
@@ -126,8 +126,19 @@ class Lowering:
     def __getitem__(self, variable: Variable) -> ir.Node:
         return self.nodes[variable]
 
-    def gradients(self, seeds: Mapping[Variable, ir.Node], wanted: Sequence[Variable]) -> list[ir.Node]:
-        """The gradients of variables, given those of outputs."""
+    def gradients(
+        self, seeds: Mapping[Variable, ir.Node], wanted: Sequence[Variable], has_effects: bool = True
+    ) -> list[ir.Node]:
+        """The gradients of variables, given those of outputs.
+
+        With `has_effects`, users' `backward` methods run even if no wanted gradient needs them, as they do in CNTK.
+        """
         if missing := [variable for variable in wanted if variable not in self.nodes]:
             raise ValueError(f"a gradient is asked for {missing[0]!r}, on which the outputs do not depend")
-        return ir.gradients([(self[output], seed) for output, seed in seeds.items()], [self[x] for x in wanted])
+        calls = [x.call for x in self.nodes if has_effects and x.call and x.call.operation.name == "UserFunction"]
+        watched = [self[x] for call in calls for x in call.operands if x.needs_gradient]
+        pairs = [(self[output], seed) for output, seed in seeds.items()]
+        found = ir.gradients(pairs, [self[x] for x in wanted] + watched)
+        if watched:
+            self.effects.append(ir.kept_alive(found[len(wanted) :]))
+        return found[: len(wanted)]

@@ -37,6 +37,10 @@ class Preparation:
     def derive(self, rows: ir.Rows, lengths: Callable[..., np.ndarray], *arguments: Any) -> None:
         """Give an axis its lengths, or check them against those that it has."""
 
+    def observe(self, step: Callable[[Bindings], Any]) -> Any:
+        """What a step of the caller's own gives, on which the plan depends. It is not for inferring types."""
+        raise NotImplementedError
+
     def computed(self, *nodes: ir.Node) -> list[ir.Node]:
         """Feeds of the nodes' values, from one earlier plan."""
         return [ir.feed(object(), node.type) for node in nodes]
@@ -77,6 +81,9 @@ class Stages(Preparation):
             except ValueError as error:
                 raise ValueError(f"{label}: {error}") from None
 
+        return self._perform(lambda: step)
+
+    def observe(self, step: Callable[[Bindings], Any]) -> Any:
         return self._perform(lambda: step)
 
     def size(self, measure: Callable[..., int], *arguments: Any) -> int:

@@ -2,10 +2,12 @@
 
 One callback runs `forward` and one `backward`. Their nodes are tokens that only set the order: each leaves its arrays
 in the run's notes, and a further callback fetches each array. In a recurrence that happens a step at a time, but
-what is not on the cycle is fetched, or supplied, for all steps together.
+what is not on the cycle is fetched, or supplied, for all steps together. A function whose results have sizes
+or sequence lengths of its own choosing runs `forward` earlier, as a step of the preparation.
 """
 
 from collections.abc import Hashable, Sequence
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ import numpy as np
 from cntkpy import _ir as ir
 from cntkpy._core.devices import CPU
 from cntkpy._graph.axis import rows_of
+from cntkpy._graph.preparation import Preparation
 from cntkpy._graph.variables import VariableType
 from cntkpy._runtime.conversion import to_samples
 from cntkpy._runtime.samples import Samples
@@ -47,6 +50,12 @@ class _Part(NamedTuple):
         return self.bindings.array(ir.Index(self.rows, "sequence"))[self.first :][: self.size]
 
 
+def decides_sizes(inputs: Sequence[VariableType], outputs: Sequence[VariableType]) -> bool:
+    """Whether an output has a free size, or a sequence axis that no input has."""
+    known = {type.dynamic_axes for type in inputs}
+    return any(min(x.shape, default=1) < 0 or (x.dynamic_axes[1:] and x.dynamic_axes not in known) for x in outputs)
+
+
 class UserCall:
     """One lowering of one call. `instance` is the user's object."""
 
@@ -54,18 +63,20 @@ class UserCall:
         self, instance: Any, inputs: Sequence[VariableType], outputs: Sequence[VariableType], is_training: bool
     ) -> None:
         self.instance, self.inputs, self.outputs, self.is_training = instance, inputs, outputs, is_training
-        available = {rows_of(type.dynamic_axes) for type in inputs}
+        self.call = instance._call
+        if not any(type.dynamic_axes for type in inputs) and any(type.dynamic_axes for type in outputs):
+            raise ValueError("an output has a batch axis, which no input has")
         self.rows = next(filter(ir.is_sequence, (rows_of(type.dynamic_axes) for type in [*outputs, *inputs])), None)
-        for type in outputs:
-            if min(type.shape, default=1) < 0:
-                raise ValueError(f"the output shape {type.shape} must follow from the shapes of the inputs")
-            rows = rows_of(type.dynamic_axes)
-            if rows not in available | {None} and (rows != ir.BATCH or available <= {None}):
-                raise ValueError(f"an output has the dynamic axes {type.dynamic_axes}, which no input has")
         self.token = ir.Type(np.dtype(np.float32), (), self.rows)
 
-    def lower(self, operands: Sequence[ir.Node]) -> list[ir.Node]:
-        token = ir.callback(self._forward, operands, self.token, self._input_gradients)
+    def lower(self, operands: Sequence[ir.Node], preparation: Preparation) -> list[ir.Node]:
+        forward = self._forward
+        if decides_sizes(self.inputs, self.outputs):
+            keys = [feed.options["key"] for feed in preparation.computed(*map(ir.dense, operands))]
+            shapes = preparation.observe(partial(copy(self)._forward_early, keys))
+            self.outputs = [type._replace(shape=shape) for type, shape in zip(self.outputs, shapes, strict=True)]
+            forward = self._part  # type: ignore[assignment]
+        token = ir.callback(forward, operands, self.token, self._input_gradients)
         return [
             self._fetched(token, ("output", index), type, partial(self._supply, index) if type.needs_gradient else None)
             for index, type in enumerate(self.outputs)
@@ -95,7 +106,7 @@ class UserCall:
 
     def _notes(self, bindings: Any, key: Hashable) -> dict[int | None, Any]:
         """By the first row of a step; under None if they are for the whole minibatch."""
-        return bindings.notes.setdefault((self, key), {})
+        return bindings.notes.setdefault((self.call, key), {})
 
     def _read(self, key: Hashable, rows: ir.Rows | None, bindings: Any, first: int | None, like: np.ndarray) -> Any:
         notes = self._notes(bindings, key)
@@ -135,6 +146,10 @@ class UserCall:
         array = samples.dense()
         if rows is None:
             return array[0].copy()
+        if samples.lengths is not None and part.first is None and rows not in part.bindings.packings:
+            if samples.batch_size != part.bindings.count(ir.BATCH):
+                raise ValueError(f"{label} has {samples.batch_size} sequences, unlike the inputs")
+            part.bindings.derive(rows, samples.lengths)
         due = part.bindings.count(rows) if part.first is None else part.size
         packing = part.bindings.packings.get(rows) if part.first is None else None
         if len(array) != due or (packing and not np.array_equal(samples.lengths, packing.lengths)):  # type: ignore[arg-type]
@@ -146,8 +161,19 @@ class UserCall:
         return spread
 
     def _forward(self, call: ir.HostCall) -> None:
-        part, outputs = self._part(call), self.instance.outputs
-        data = tuple([self._given(array, type, part) for array, type in zip(call.inputs, self.inputs, strict=True)])
+        self._forward_part(call.inputs, self._part(call))
+
+    def _forward_early(self, keys: list[Hashable], bindings: Any) -> tuple[tuple[int, ...], ...]:
+        """Gives the shapes of the outputs."""
+        # When they are new, the steps are gone through again for the compilation.
+        if not self._notes(bindings, "state"):
+            self._forward_part([bindings.array(key) for key in keys], _Part(bindings, self.rows, None, 0))
+        arrays = [self._notes(bindings, ("output", index))[None] for index in range(len(self.outputs))]
+        return tuple(array.shape[bool(x.dynamic_axes) :] for array, x in zip(arrays, self.outputs, strict=True))
+
+    def _forward_part(self, arrays: Sequence[np.ndarray], part: _Part) -> None:
+        outputs = self.instance.outputs
+        data = tuple([self._given(array, type, part) for array, type in zip(arrays, self.inputs, strict=True)])
         arguments, retained = data[0] if len(data) == 1 else data, set(outputs) if self.is_training else set()
         results = dict.fromkeys(outputs)
         if len(outputs) > 1:

@@ -11,7 +11,7 @@ from cntkpy._graph.axis import axes_of, checked_dynamic_axes
 from cntkpy._graph.calls import Call, Context, Operation
 from cntkpy._graph.function import Function, as_composite, as_variable
 from cntkpy._graph.pickling import reduced
-from cntkpy._graph.user_calls import UserCall
+from cntkpy._graph.user_calls import UserCall, decides_sizes
 from cntkpy._graph.variables import UNKNOWN_SHAPE, Placeholder, Variable, VariableType, as_dtype, as_shape
 
 FACTORIES: dict[str, Callable[..., Any]] = {}
@@ -231,10 +231,17 @@ def _lower(context: Context, *operands: ir.Node, definition: Definition) -> list
         for variable, node in zip(call.operands, operands, strict=True)
     ]
     results = [x._replace(dtype=x.dtype or np.float32) for x in _result_types(call, types, call.operands)]
-    return UserCall(instance, types, results, context.is_training).lower(operands)
+    return UserCall(instance, types, results, context.is_training).lower(operands, context.preparation)
 
 
-USER_FUNCTION = Operation("UserFunction", _lower, mixes_types=True, takes_context=True, result_types=_result_types)
+USER_FUNCTION = Operation(
+    "UserFunction",
+    _lower,
+    mixes_types=True,
+    takes_context=True,
+    prepares=lambda call: decides_sizes([x._type for x in call.operands], call.types),
+    result_types=_result_types,
+)
 
 
 def serialized(call: Call) -> dict[str, Any]:

@@ -2,7 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from cntkpy._core.plan_format import HostCall
+from cntkpy._core.storage import Storage
+from cntkpy._ir.effects import store
+from cntkpy._ir.leaves import state
 from cntkpy._ir.nodes import Kind, Node, Primitive, Type
 from cntkpy._ir.sparse import dense
 
@@ -26,3 +31,9 @@ def callback(
     storage is written, and reaches the run's caller. `gradient` is as a primitive's.
     """
     return CALLBACK(*map(dense, inputs), function=function, type=type._replace(sparse=False), gradient=gradient)
+
+
+def kept_alive(nodes: Sequence[Node]) -> Node:
+    """An effect that does nothing but have the nodes computed, for the sake of the callbacks among them."""
+    sink = state(Storage((), np.float32))
+    return store(sink, callback(lambda call: call.result.fill(0), nodes, sink.type))

@@ -4,9 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from cntkpy.cli import demo
+from cntkpy.cli import demo, run
 
-COMMANDS = {"demo": demo}
+COMMANDS = {"demo": demo, "run": run}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

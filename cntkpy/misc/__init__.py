@@ -1,0 +1,4 @@
+"""Rewriting graphs."""
+
+from cntkpy.misc import converter
+from cntkpy.misc.converter import convert
