@@ -59,6 +59,7 @@ def _chained(terms: list[tuple[ir.Node, bool]], like: ir.Node) -> ir.Node:
         addend = _as_addend(total, term, like) if is_product and total is not None else None
         if addend is not None:
             total = ir.reshape(PRODUCT(*term.inputs, addend, **term.options), like.shape)
+            ir.attribute([total], term.origin)
         else:
             term = ir.reshape(term, like.shape) if term.size == like.size else term
             total = term if total is None else total + term
