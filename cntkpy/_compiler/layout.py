@@ -1,6 +1,7 @@
 """Works out the strides of views, and adds a copy wherever a kernel, a concat or a result needs one."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ def element_bytes(type: ir.Type) -> int:
     return SPARSE_ROW_BYTES if type.sparse else type.dtype.itemsize
 
 
+@lru_cache(maxsize=1024)
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple([prod(shape[axis + 1 :]) for axis in range(len(shape))])
 

@@ -1,6 +1,8 @@
 """Binds users' data to a graph's inputs and runs a plan, compiling it on first use."""
 
-from collections.abc import Callable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,18 @@ from cntkpy._runtime.values import Value, samples_for
 
 # Free sizes need a plan for each shape. This many are kept.
 MOST_PLANS = 64
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects and few cycles. On a large graph, searching them took over half of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Variant(NamedTuple):
@@ -91,6 +105,7 @@ class Runner:
             bind_histories(variant.histories, bindings)
         return variant, bindings
 
+    @_collector_paused()
     def _compile(self, shapes: Mapping[Variable, tuple[int, ...]], stages: Stages) -> Variant:
         lowering = Lowering(self.flow, shapes, stages, self.is_training)
         roots, detail = self.build(lowering)
