@@ -1,12 +1,12 @@
 """What `eval`, `grad`, `forward` and `backward` do, with the plans that they keep."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cntkpy import _ir as ir
-from cntkpy._core.executor import Plan
 from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.runner import Runner, present
 from cntkpy._graph.variables import Variable
@@ -93,14 +93,24 @@ class Evaluation:
         bindings.arrays.update(zip(backward.saved, results[len(outputs) :], strict=True))
         return BackPropState(backward, bindings), values
 
-    def direct_plan(self, output: Variable) -> tuple[Plan, list[Any]] | None:
-        """The plan that evaluated `output`, and its feeds, if arrays can go in and come out as they are."""
+    def shortcuts(self, output: Variable) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+        """Two ways to evaluate the output again.
+
+        The first takes arrays that are just as the plan wants them and gives a list of the result, or gives None.
+        The second takes any arguments and gives the value.
+        """
         runner = self.runners[(output,), ()]
+
+        def evaluate(arguments: Any) -> Any:
+            results, types, _, bindings = self._run(runner, arguments)
+            return present(output, types[0], results[0], bindings)
+
         variant = runner.variants.get(())
-        if variant is None or output.is_sparse or any(rows != ir.BATCH for rows in runner.inputs.values()):
-            return None
-        executable = variant.executable
-        return (executable.plan, executable.feeds) if set(executable.feeds) == set(runner.inputs) else None
+        if variant and not output.is_sparse and all(rows == ir.BATCH for rows in runner.inputs.values()):
+            executable = variant.executable
+            if set(executable.feeds) == set(runner.inputs):
+                return partial(executable.plan.run_by_key, executable.feeds), evaluate
+        return lambda arguments: None, evaluate
 
     def grad(
         self, arguments: Any, root: Variable, wanted: Variables, outputs: Variables, as_numpy: bool

@@ -51,7 +51,7 @@ class Function(Structure):
     """
 
     _evaluation: Evaluation | None = None
-    _direct: tuple[Any, list[Variable]] | None = None
+    _shortcuts: tuple[Callable[[Any], Any], Callable[[Any], Any]] | None = None
 
     def __init__(
         self, definition: Callable[..., Any], make_block: bool = False, op_name: str = "", name: str = ""
@@ -265,18 +265,16 @@ class Function(Structure):
         [[1.0, 4.0], [9.0, 16.0]]
         """
         is_plain = outputs is None and device is None and as_numpy
-        if (
-            is_plain
-            and self._direct is not None
-            and (results := self._direct[0].run_by_key(self._direct[1], arguments))
-        ):
-            return results[0]
+        if is_plain and self._shortcuts is not None:
+            directly, in_general = self._shortcuts
+            results = directly(arguments)
+            return results[0] if results else in_general(arguments)
         values = self.forward(arguments, outputs, None, device, as_numpy)[1]
         if len(values) > 1:
             return values
         [(output, value)] = values.items()
         if is_plain:
-            self._direct = self._plans().direct_plan(output)
+            self._shortcuts = self._plans().shortcuts(output)
         return value
 
     def forward(

@@ -132,6 +132,8 @@ def present(variable: Variable, type: ir.Type, array: np.ndarray, bindings: Bind
     if as_numpy and not variable.is_sparse and not ir.is_sequence(type.rows):
         return array
     samples = bindings.samples(type, array)
+    if as_numpy and not variable.is_sparse:
+        return samples.sequences()
     if variable.is_sparse:
         rows = SparseRows.from_matrix(array.reshape(-1, type.shape[-1]))
         samples = Samples(rows, samples.shape, samples.lengths, samples.continues)

@@ -15,7 +15,7 @@ from cntkpy._graph.user_calls import UserCall, decides_sizes
 from cntkpy._graph.variables import UNKNOWN_SHAPE, Placeholder, Variable, VariableType, as_dtype, as_shape
 
 FACTORIES: dict[str, Callable[..., Any]] = {}
-_LINKS = ("_bound_call", "_given_inputs", "_evaluation", "_direct")
+_LINKS = ("_bound_call", "_given_inputs", "_evaluation", "_shortcuts")
 
 
 def output_variable(shape: Any, dtype: Any, dynamic_axes: Any, needs_gradient: bool = True, name: str = "") -> Variable:

@@ -44,7 +44,7 @@ class Bindings:
 
     def __init__(self) -> None:
         self.arrays: dict[Hashable, np.ndarray] = {}
-        self.counts: dict[ir.Rows | None, int] = {None: 1}
+        self.counts: dict[Hashable, int] = {None: 1}
         self.packings: dict[ir.Rows, Packing] = {}
         self.continues: dict[ir.Rows | None, np.ndarray] = {}
         self.entries = 0
@@ -54,9 +54,9 @@ class Bindings:
         """Bind samples that `to_samples` has fitted to the variable `key`."""
         data = samples.rows
         if isinstance(data, SparseRows):
-            for part, array in zip(SparseRows._fields[:3], data[:3], strict=True):
-                self.arrays[key, part] = array
-                self.counts[ir.Rows(part, key)] = len(array)
+            # Plain tuples equal the named ones, and are quicker to make.
+            for part, array in (("indptr", data.indptr), ("indices", data.indices), ("data", data.data)):
+                self.arrays[key, part], self.counts[part, key] = array, len(array)
             self.entries += len(data.indices)
         else:
             self.arrays[key] = data[0, ...] if rows is None else data
@@ -74,7 +74,7 @@ class Bindings:
         packing = self.packings.get(rows)
         if packing is None:
             packing = self.packings[rows] = Packing(lengths)
-            self.counts[rows], self.counts[ir.Rows("steps", rows)] = packing.count, packing.longest + 1
+            self.counts[rows], self.counts["steps", rows] = packing.count, packing.longest + 1
         elif packing.lengths.tobytes() != lengths.tobytes():
             raise ValueError(
                 f"data for {key!r} has sequences of lengths {lengths}, but another input on the same axis has "
@@ -104,10 +104,12 @@ class Bindings:
         return self.counts[rows]
 
     def array(self, key: Hashable) -> np.ndarray:
-        if key not in self.arrays:
+        array = self.arrays.get(key)
+        if array is None:
             assert isinstance(key, ir.Index)
-            self.arrays[key] = getattr(self.packings[key.sequences], key.method)(*key.arguments)
-        return self.arrays[key]
+            sequences, method, arguments = key
+            array = self.arrays[key] = getattr(self.packings[sequences], method)(*arguments)
+        return array
 
     def samples(self, type: ir.Type, array: np.ndarray) -> Samples:
         """A result of the run, of a node of the given type."""
@@ -124,9 +126,9 @@ class Executable:
         self.plan, self.feeds, self.rows = compile_program(roots)
 
     def run(self, bindings: Bindings, results: list[np.ndarray] | None = None) -> list[np.ndarray]:
-        arrays, counts = bindings.arrays, bindings.counts
+        counts = bindings.counts
         found = self.plan.run(
-            [arrays[key] if key in arrays else bindings.array(key) for key in self.feeds],
+            list(map(bindings.array, self.feeds)),
             [counts.get(rows) or bindings.count(rows) for rows in self.rows],
             results,
             bindings,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -90,12 +91,11 @@ class Samples:
 
     def sequences(self) -> Sequence[Any]:
         """One array or CSR matrix for each sequence."""
-        ends = np.arange(1, self.count + 1) if self.lengths is None else np.cumsum(self.lengths)
+        lengths = [1] * self.count if self.lengths is None else self.lengths.tolist()
         rows: Any = self.rows
         if isinstance(rows, SparseRows):
-            rows, ends = rows.to_matrix(), ends * self._rows_per_sample
-        stops = ends.tolist()
-        return [rows[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]
+            rows, lengths = rows.to_matrix(), [length * self._rows_per_sample for length in lengths]
+        return [rows[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
 
     def mask(self) -> np.ndarray:
         """CNTK's mask, sequences by steps: 2 where a sequence starts, 1 on other samples, 0 on padding."""
