@@ -13,6 +13,7 @@ from dataclasses import replace
 from cntkpy._graph.initial_values import UNSET_RANK, Initializer
 
 __all__ = [
+    "bilinear",
     "glorot_normal",
     "glorot_uniform",
     "he_normal",
@@ -40,6 +41,17 @@ def normal(
 def truncated_normal(stdev: float, seed: int | None = None) -> Initializer:
     """Normal, drawn again beyond two deviations."""
     return Initializer("truncated_normal", stdev, seed=seed)
+
+
+def bilinear(kernel_width: int, kernel_height: int) -> Initializer:
+    """Square filters (channels, channels, size, size) with which `convolution_transpose` interpolates each channel.
+
+    >>> C.parameter((1, 1, 3, 3), C.bilinear(3, 3)).value[0, 0, 1].tolist()
+    [0.5, 1.0, 0.5]
+    """
+    if kernel_width != kernel_height or kernel_width < 1:
+        raise ValueError(f"bilinear: the kernel must be square, not {kernel_width} by {kernel_height}")
+    return Initializer("bilinear", kernel_width, seed=0)
 
 
 def _scaled_by_fans(kind: str, doc: str) -> Callable[..., Initializer]:

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from cntkpy import _ir as ir
 from cntkpy._compiler.accumulation import accumulate_products
+from cntkpy._compiler.channels_last import keep_channels_last
 from cntkpy._compiler.emission import Emitter
+from cntkpy._compiler.epilogues import join_epilogues
 from cntkpy._compiler.folding import fold
 from cntkpy._compiler.fusion import fuse
 from cntkpy._compiler.hoisting import split_products
@@ -17,7 +19,17 @@ from cntkpy._compiler.packing import pack_weights
 from cntkpy._compiler.schedule import Schedule
 from cntkpy._core.executor import Plan
 
-OPTIONAL_PASSES = ("folding", "hoisting", "accumulation", "packing", "caching", "fusion", "memory")
+OPTIONAL_PASSES = (
+    "channels",
+    "folding",
+    "epilogues",
+    "hoisting",
+    "accumulation",
+    "packing",
+    "caching",
+    "fusion",
+    "memory",
+)
 switches = SimpleNamespace(verifies=False, traces=False)
 
 
@@ -38,7 +50,9 @@ def compile_program(roots: Sequence[ir.Node]) -> Compiled:
     """A plan that performs the effects among the roots and returns the others, in order."""
     enabled = _enabled_passes()
     rewrites = [
+        ("channels", keep_channels_last),
         ("folding", fold),
+        ("epilogues", join_epilogues),
         ("hoisting", split_products),
         ("accumulation", accumulate_products),
         ("packing", pack_weights),

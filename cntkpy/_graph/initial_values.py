@@ -43,6 +43,13 @@ class _Seeds:
 seeds = _Seeds()
 
 
+def _fill_bilinear(array: np.ndarray, size: int) -> None:
+    if array.shape != (*array.shape[:1] * 2, size, size):
+        raise ValueError(f"bilinear: the shape must be (channels, channels, {size}, {size}), not {array.shape}")
+    weights = 1 - np.abs(np.arange(size) - (size - 1) / 2) / ((size + 1) // 2)
+    array[...] = np.multiply.outer(np.eye(len(array)), np.outer(weights, weights))
+
+
 @dataclass(frozen=True)
 class Initializer:
     """A recipe for a parameter's first value.
@@ -72,6 +79,8 @@ class Initializer:
         return inputs * prod(shape[len(channels) :]), prod(shape) // inputs
 
     def fill(self, array: np.ndarray) -> None:
+        if self.kind == "bilinear":
+            return _fill_bilinear(array, int(self.scale))
         assert self.seed is not None
         (distribution, fans), width = _KINDS[self.kind], self.scale
         if fans:

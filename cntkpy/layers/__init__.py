@@ -4,6 +4,7 @@ from cntkpy._graph.options import default_options
 from cntkpy.layers import typing
 from cntkpy.layers.blocks import *
 from cntkpy.layers.higher_order_layers import *
+from cntkpy.layers.images import *
 from cntkpy.layers.layers import *
 from cntkpy.layers.sequence import *
 from cntkpy.layers.typing import *

@@ -6,8 +6,12 @@ from cntkpy.ops import functions, sequence, shapes
 from cntkpy.ops.accumulator import *
 from cntkpy.ops.activations import *
 from cntkpy.ops.assignment import *
+from cntkpy.ops.batch_statistics import *
+from cntkpy.ops.convolutions import *
+from cntkpy.ops.crops import *
 from cntkpy.ops.elementwise import *
 from cntkpy.ops.leaves import *
+from cntkpy.ops.pools import *
 from cntkpy.ops.products import *
 from cntkpy.ops.reductions import *
 from cntkpy.ops.sampling import *

@@ -12,6 +12,7 @@ from cntkpy.ops.sequence.axes import broadcast_as, reconcile_dynamic_axes, unpac
 from cntkpy.ops.sequence.delays import delay
 from cntkpy.ops.sequence.reductions import reduce_max, reduce_sum
 from cntkpy.ops.sequence.selection import GATHER_PACKED, PACKED_INDEX, SCATTER_PACKED, WHERE, Factors, slice_factors
+from cntkpy.ops.sequential_convolution import in_primitives
 
 
 def _is_within(x: Any, steps: int) -> Function:
@@ -55,6 +56,7 @@ def _softmax(x: Any) -> Function:
 # Each takes the operands and attributes of a call. Its result may hold further fast forms.
 EXPANSIONS: dict[str, Callable[..., Function]] = {
     "Sequence::BroadcastAs": reconcile_dynamic_axes,
+    "Sequence::Convolution": in_primitives,
     "Sequence::Gather": _gather,
     "Sequence::IsFirst": lambda x: _is_within(x, 1),
     "Sequence::IsLast": lambda x: _is_within(x, -1),

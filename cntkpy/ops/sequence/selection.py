@@ -21,7 +21,7 @@ __all__ = ["first", "gather", "is_first", "is_last", "last", "scatter", "slice",
 Factors = tuple[int, int]
 
 
-def _derived_rows(parent: ir.Rows, factors: Factors) -> ir.Rows:
+def derived_rows(parent: ir.Rows, factors: Factors) -> ir.Rows:
     scale, added = factors
     require(scale > 0 or (scale == 0 and added > 0), f"{factors} does not give sequences a positive length")
     if factors == (0, 1):
@@ -59,7 +59,7 @@ def _where(context: Context, condition: ir.Node, factors: Factors | None = None,
     if factors is None and parent != UNKNOWN_ROWS:
         rows = ir.Rows("sequence", axis or f"whereNodeDynamicAxis_conditionVar_{context.call.operands[-1].uid}")
     else:
-        rows = _derived_rows(parent, factors or (1, 0))
+        rows = derived_rows(parent, factors or (1, 0))
     repeats = preparation.array(ir.Type(ir.INDEX, (), parent), _repeats, parent, ir.dense(condition))
     if rows == ir.BATCH:
         return preparation.array(ir.Type(condition.dtype, (), rows), _only_times, parent, repeats)
@@ -121,7 +121,7 @@ def _slice_rows(packing: Packing, begin: int, new: Packing) -> np.ndarray:
 
 
 def _slice(context: Context, x: ir.Node, begin: int, end: int) -> ir.Node:
-    rows = _derived_rows(sequences_of(x.rows), slice_factors(begin, end))
+    rows = derived_rows(sequences_of(x.rows), slice_factors(begin, end))
     if rows == ir.BATCH:
         return ir.gather(x, ir.sequence_index(x.rows, "at", begin))
     context.preparation.derive(rows, _slice_lengths, x.rows, begin, end)
