@@ -4,10 +4,9 @@ import operator
 from typing import Any
 
 from cntkpy import _ir as ir
-from cntkpy._graph.calls import Operation
+from cntkpy._graph.calls import Context, Operation
 from cntkpy._graph.function import Function, apply
 from cntkpy._ir.convolution import PLACED
-from cntkpy._ir.leaves import FEED
 
 __all__ = ["crop_automatic", "crop_automatic_with_ancestors", "crop_manual"]
 
@@ -39,17 +38,19 @@ def _offsets(x: ir.Node, referent: ir.Node, *equivalent: ir.Node) -> list[int]:
             return [
                 int((to - shift) / scale) for (scale, shift), (_, to) in zip(own[first], other[second], strict=True)
             ]
-    # Stand-ins have no history, and only the shape is wanted of them.
-    if x.op is FEED and isinstance(x.options["key"], int):
-        return [0, 0]
     raise ValueError("the operands are not computed from one image; name two that are alike as their ancestors")
 
 
-def _crop(x: ir.Node, referent: ir.Node, *equivalent: ir.Node, offset: tuple[int, ...] = ()) -> ir.Node:
+def _crop(
+    context: Context, x: ir.Node, referent: ir.Node, *equivalent: ir.Node, offset: tuple[int, ...] = ()
+) -> ir.Node:
     if min(len(x.shape), len(referent.shape)) < 2:
         raise ValueError("both operands need a height and a width")
-    starts, sizes = offset[::-1] or _offsets(x, referent, *equivalent), referent.shape[-2:]
-    y = ir.dense(x)
+    y, sizes, trial = ir.dense(x), referent.shape[-2:], context.preparation.trial
+    if trial and (not offset or trial in (*x.shape, *sizes)):
+        # Stand-ins have neither ancestors nor real free sizes.
+        return ir.feed(None, y.type._replace(shape=x.shape[:-2] + sizes))
+    starts = offset[::-1] or _offsets(x, referent, *equivalent)
     for axis, start, size in zip((-2, -1), starts, sizes, strict=True):
         if not 0 <= start <= x.shape[axis] - size:
             raise ValueError(f"{sizes} pixels from {tuple(starts)} do not lie within {x.shape[-2:]}")
@@ -57,7 +58,7 @@ def _crop(x: ir.Node, referent: ir.Node, *equivalent: ir.Node, offset: tuple[int
     return PLACED(y, placement=tuple((1, start) for start in starts))
 
 
-CROP = Operation("Crop", _crop)
+CROP = Operation("Crop", _crop, takes_context=True)
 
 
 def crop_manual(node_input: Any, node_referent: Any, offset_x: int, offset_y: int, name: str = "") -> Function:

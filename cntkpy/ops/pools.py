@@ -5,7 +5,7 @@ from math import isfinite, prod
 from typing import Any
 
 from cntkpy import _ir as ir
-from cntkpy._graph.calls import Operation, Shape
+from cntkpy._graph.calls import Context, Operation, Shape
 from cntkpy._graph.function import Function, apply
 from cntkpy._graph.variables import UNKNOWN_SHAPE, as_shape
 from cntkpy._ir.convolution import Window, Windows, channels_last, counts
@@ -67,10 +67,15 @@ def _pooling(
     return placed(_pool_along([x], windows, mode, include_pad), windows)
 
 
-def _unpooling(y: ir.Node, x: ir.Node, pooling_type: int, unpooling_window_shape: Shape, **placing: Any) -> ir.Node:
+def _unpooling(
+    context: Context, y: ir.Node, x: ir.Node, pooling_type: int, unpooling_window_shape: Shape, **placing: Any
+) -> ir.Node:
     if pooling_type != MAX_UNPOOLING:
         raise ValueError("only MAX_UNPOOLING exists")
     windows = _windows(x.shape, unpooling_window_shape, **placing)
+    if context.preparation.trial in (*x.shape, *y.shape) and len(x.shape) == len(y.shape):
+        # Free sizes are not yet known to fit.
+        y = ir.feed(None, y.type._replace(shape=counts(windows)))
     if y.shape != counts(windows):
         raise ValueError(f"pooling the second operand gives shape {counts(windows)}, which the first must have")
     return placed(_pool_along(ir.align_rows(x, y), windows, Pooling.PUT_AT_MAXIMUM), windows, is_reversed=True)
@@ -88,7 +93,7 @@ def _roi_pooling(
 
 
 POOLING = Operation("Pooling", _pooling)
-UNPOOLING = Operation("Unpooling", _unpooling)
+UNPOOLING = Operation("Unpooling", _unpooling, takes_context=True)
 ROI_POOLING = Operation("ROIPooling", _roi_pooling)
 
 
