@@ -1,7 +1,7 @@
 # The uniform and the normal distribution, as CNTK draws them from the Mersenne Twister.
 
 from libc.math cimport exp, log, sqrt
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 # The 128-layer ziggurat under exp(-x²/2): where its tail starts, and the area of a layer.
 cdef double TAIL = 3.4426198558966521
@@ -36,20 +36,34 @@ cdef inline double unit(TwisterState* state) noexcept nogil:
     return as_unit(next_bits(state))
 
 
-cdef double gaussian(TwisterState* state) noexcept nogil:
-    cdef uint64_t word
+cdef inline int layer_of(uint64_t word) noexcept nogil:
+    return (word >> 1) & 127
+
+
+cdef inline double sign_of(uint64_t word) noexcept nogil:
+    return 2 * <int>(word & 1) - 1  # a branch here would be mispredicted half the time
+
+
+cdef inline double place_in_layer(uint64_t word) noexcept nogil:
+    return edges[layer_of(word)] * (<int64_t>((word & ~<uint64_t>2048) >> 8) * (256 / 18446744073709551616.0))
+
+
+cdef double gaussian_from(uint64_t word, TwisterState* state) noexcept nogil:
+    """The number that starts with this draw. Most take no other."""
     cdef int layer
-    cdef double sign, x
+    cdef double x
     while True:
-        word = next_bits(state)
-        sign = 1 if word & 1 else -1
-        layer = (word >> 1) & 127
-        x = edges[layer] * (((word & ~<uint64_t>2048) >> 8) * (256 / 18446744073709551616.0))
+        layer, x = layer_of(word), place_in_layer(word)
         if x < edges[layer + 1]:
-            return sign * x
+            return sign_of(word) * x
         while layer == 0:
             x = -log(1 - unit(state)) / TAIL
             if -2 * log(1 - unit(state)) > x * x:
-                return sign * (TAIL + x)
+                return sign_of(word) * (TAIL + x)
         if heights[layer] + unit(state) * (heights[layer + 1] - heights[layer]) < bell(x):
-            return sign * x
+            return sign_of(word) * x
+        word = next_bits(state)
+
+
+cdef inline double gaussian(TwisterState* state) noexcept nogil:
+    return gaussian_from(next_bits(state), state)

@@ -33,6 +33,26 @@ cdef inline void fill_uniform(real* target, Py_ssize_t left, TwisterState* state
         target, left = target + count, left - count
 
 
+cdef inline void fill_normal(real* target, Py_ssize_t left, TwisterState* state) noexcept nogil:
+    cdef const uint64_t* words
+    cdef uint64_t word
+    cdef double x
+    cdef Py_ssize_t i, count
+    while left > 0:
+        count = left
+        words = next_words(state, &count)
+        for i in range(count):
+            word = tempered(words[i])
+            x = place_in_layer(word)
+            if x >= edges[layer_of(word) + 1]:
+                # This number needs further draws, so the words after it go back.
+                state.drawn -= count - (i + 1)
+                count, target[i] = i + 1, <real>gaussian_from(word, state)
+                break
+            target[i] = <real>(sign_of(word) * x)
+        target, left = target + count, left - count
+
+
 cdef int draw_kernel(const Call* call, Team* team) noexcept nogil:
     """Operands: result, generator, and for a mask the rate as a double. Options: a Distribution, in standard form."""
     cdef real* target = <real*>call.operands[0].data
@@ -49,8 +69,7 @@ cdef int draw_kernel(const Call* call, Team* team) noexcept nogil:
         for i in range(count):
             target[i] = <real>-log(-log1p(-unit(&state)))
     else:
-        for i in range(count):
-            target[i] = <real>gaussian(&state)
+        fill_normal(target, count, &state)
         if count % 2:  # CNTK draws normal numbers in pairs
             gaussian(&state)
     (<TwisterState*>call.operands[1].data)[0] = state
