@@ -15,6 +15,7 @@ from cntkpy._core.storage import Storage
 from cntkpy._core.twister import Twister
 from cntkpy._graph.initial_values import seeds
 from cntkpy._graph.variables import Parameter
+from cntkpy._ir.random import NORMAL, draw
 from cntkpy._ir.sparse import SPARSE_GRADIENT
 from cntkpy._ir.views import RESHAPE
 from cntkpy.learners.learner import Learner
@@ -75,7 +76,8 @@ class BuiltinLearner(Learner):
             raise ValueError(f"the clipping threshold cannot be {options.gradient_clipping_threshold_per_sample}")
         self._rule, self._options = rule, replace(options)
         self._noise = learning_parameter_schedule(options.gaussian_noise_injection_std_dev)
-        self._has_noise = max(self._noise.values) > 0
+        noisy = self.parameters if max(self._noise.values) > 0 else ()
+        self._generators = {parameter: Storage.holding(Twister(0).state()) for parameter in noisy}
         # Taken with or without noise, since the initial values of later parameters depend on it.
         self._noise_seed = seeds.take()
         self._state: dict[Parameter, list[Storage]] = {}
@@ -83,7 +85,7 @@ class BuiltinLearner(Learner):
         self._owed: dict[Parameter, Storage | None] = {}
         self.smoothed_count = 0.0
         self._values = self._settings(1)
-        self._is_steady = "count" not in self._values and not self._has_noise
+        self._is_steady = "count" not in self._values and not noisy
         self._steady_until, self._is_active = 0.0, True
         self._arrays = {dtype: np.zeros(len(self._values), dtype) for dtype in {x.dtype for x in self.parameters}}
         self.feeds.update({(self, np.dtype(dtype)): array for dtype, array in self._arrays.items()})
@@ -119,10 +121,9 @@ class BuiltinLearner(Learner):
         self._values.update(settings)
         for array in self._arrays.values():
             array[:] = list(self._values.values())
-        if self._has_noise:
-            for seed, parameter in enumerate(self.parameters, self._noise_seed):
-                draws = self.feeds[self, parameter.storage]
-                draws[...] = Twister(seed).normal(draws.size).reshape(draws.shape)
+        # As in CNTK, each parameter's noise starts from a new seed in each step.
+        for seed, generator in enumerate(self._generators.values(), self._noise_seed):
+            generator.assign(Twister(seed).state())
 
     def end_minibatch(self, samples: int, is_sweep_end: bool, results: Sequence[np.ndarray]) -> bool:
         if not self._is_steady:
@@ -144,8 +145,6 @@ class BuiltinLearner(Learner):
 
     def update_roots(self, gradients: Mapping[Parameter, ir.Node]) -> list[ir.Node]:
         steps = {}
-        for parameter in self.parameters if self._has_noise else ():
-            self.feeds.setdefault((self, parameter.storage), np.empty_like(parameter.storage.array))
         for dtype, array in self._arrays.items():
             values = ir.feed((self, array.dtype), ir.Type(array.dtype, array.shape))
             scalars = {name: ir.reshape(ir.slice_axis(values, 0, i, 1), ()) for i, name in enumerate(self._values)}
@@ -166,20 +165,25 @@ class BuiltinLearner(Learner):
             owed = ir.state(storage) if storage else None
             terms = terms if owed and terms and owed.size == terms[0][0].shape[-1] else []
         if terms:
-            return self._row_effects(step, targets, terms, owed)
+            return self._row_effects(step, parameter, targets, terms, owed)
         state, effects = targets[1:], []
         if owed:
             state = [ir.reshape(ir.reshape(x, (owed.size, x.size // owed.size)) * owed, x.shape) for x in state]
             effects = [ir.store(owed, ir.literal(1, owed.dtype))]
         values = self._rule.update(step, targets[0], self._adjusted(step, gradient, targets[0]), *state)
-        values = [self._finished(step, targets[0], values[0]), *values[1:]]
+        values = [self._finished(step, values[0], self._draws(parameter)), *values[1:]]
         return effects + [ir.store(target, value) for target, value in zip(targets, values, strict=True)]
 
     def _row_effects(
-        self, step: Any, targets: list[ir.Node], terms: list[tuple[ir.Node, ...]], owed: ir.Node | None
+        self,
+        step: Any,
+        parameter: Parameter,
+        targets: list[ir.Node],
+        terms: list[tuple[ir.Node, ...]],
+        owed: ir.Node | None,
     ) -> list[ir.Node]:
         rule, options, dtype = self._rule, self._options, targets[0].dtype
-        moves_all = bool(rule.after_rows or options.l1_regularization_weight > 0 or self._has_noise)
+        moves_all = bool(rule.after_rows or options.l1_regularization_weight > 0 or self._generators)
         if rule.is_plain and not moves_all and options.gradient_clipping_threshold_per_sample == math.inf:
             return [ir.add_sparse_gradient(targets[0], x, dy * -(step.rate * step.scale)) for x, dy in terms]
         listed, height = ir.distinct(*(x for x, _ in terms)), terms[0][0].shape[-1]
@@ -193,17 +197,13 @@ class BuiltinLearner(Learner):
         assert rule.row_update is not None
         step = SimpleNamespace(**vars(step) | {"present": present})
         values = rule.row_update(step, weight, self._adjusted(step, gradient, weight), *state)
-        stores = [ir.store_rows(target, value, listed) for target, value in zip(targets, values, strict=True)]
         if moves_all:
-            table = ir.Type(dtype, (height, *gradient.shape))
-            is_listed = ir.scatter(present, listed, ir.Type(dtype, (height, 1)))
-            weight, *state = (
-                ir.scalar.cond(is_listed, ir.scatter(value, listed, table), ir.reshape(target, table.shape))
-                for target, value in zip(targets, values, strict=True)
-            )
-            weight = ir.reshape(rule.after_rows(step, weight, *state) if rule.after_rows else weight, targets[0].shape)
-            stores[0] = ir.store(targets[0], self._finished(step, targets[0], weight))
-        return stores + effects
+            # All rows are stored as if the gradient left them out, and then the listed ones again.
+            move, noise = rule.after_rows or (lambda step, weight, *state: weight), self._draws(parameter)
+            effects.append(ir.store(targets[0], self._finished(step, move(step, *targets), noise)))
+            noise = noise and ir.gather(noise, listed, item=gradient.shape)
+            values = [self._finished(step, move(step, *values), noise), *values[1:]]
+        return effects + [ir.store_rows(target, value, listed) for target, value in zip(targets, values, strict=True)]
 
     def _adjusted(self, step: Any, gradient: ir.Node, weight: ir.Node) -> ir.Node:
         options, gradient = self._options, gradient * step.scale
@@ -218,9 +218,13 @@ class BuiltinLearner(Learner):
             gradient = gradient + (step.weight * options.l2_regularization_weight) * weight
         return gradient
 
-    def _finished(self, step: Any, target: ir.Node, weight: ir.Node) -> ir.Node:
-        if self._has_noise:
-            weight = weight + step.noise * ir.feed((self, target.options["storage"]), target.type)
+    def _draws(self, parameter: Parameter) -> ir.Node | None:
+        generator = self._generators.get(parameter)
+        return draw(ir.state(generator), ir.state(parameter.storage).type, NORMAL) if generator else None
+
+    def _finished(self, step: Any, weight: ir.Node, noise: ir.Node | None) -> ir.Node:
+        if noise:
+            weight = weight + step.noise * noise
         if self._options.l1_regularization_weight > 0:
             shrinkage = step.rate * step.weight * self._options.l1_regularization_weight
             weight = weight - ir.scalar.clip(-shrinkage, shrinkage, weight)

@@ -12,6 +12,7 @@ from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.preparation import Stages
 from cntkpy._graph.variables import Constant, Parameter, StoredVariable
 from cntkpy._graph.walk import flow_of
+from cntkpy._runtime.array_view import NDArrayView
 from cntkpy._runtime.executable import Bindings
 from cntkpy.learners.learner import Learner
 
@@ -26,7 +27,7 @@ class UserLearner(Learner):
     >>> class Signs(C.UserLearner):
     ...     def update(self, gradient_values, training_sample_count, sweep_end):
     ...         for parameter, gradient in gradient_values.items():
-    ...             parameter.value = parameter.value - self.learning_rate() * np.sign(gradient)
+    ...             parameter.value = parameter.value - self.learning_rate() * np.sign(gradient.asarray())
     ...         return True
     >>> x, w = C.input_variable(1), C.parameter(1)
     >>> C.Trainer(None, x * w, Signs([w], 0.5)).train_minibatch([[7]]), w.value.tolist()
@@ -45,7 +46,7 @@ class UserLearner(Learner):
         return [ir.dense(gradients[parameter]) for parameter in self.parameters]
 
     def end_minibatch(self, samples: int, is_sweep_end: bool, results: Sequence[np.ndarray]) -> bool:
-        views = dict(zip(self.parameters, results, strict=True))
+        views = {x: NDArrayView.from_dense(y, borrow=True) for x, y in zip(self.parameters, results, strict=True)}
         verdict = self.update(views, samples, is_sweep_end)
         return super().end_minibatch(samples, is_sweep_end, results) and (verdict is None or bool(verdict))
 
@@ -98,5 +99,9 @@ def universal(update_func: Callable[..., Any], parameters: Iterable[Parameter]) 
 
     The gradients are sums over the minibatch. The graph is fused into the training step like a built-in rule.
 
+    >>> w = C.parameter(1)
+    >>> halving = C.universal(lambda ps, gs: C.combine([C.assign(p, p - g / 2) for p, g in zip(ps, gs)]), [w])
+    >>> halving.update({w: [4]}, 1), w.value.tolist()
+    (True, [-2.0])
     """
     return _GraphLearner(update_func, parameters)

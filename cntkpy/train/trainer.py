@@ -194,7 +194,7 @@ class Trainer(Evaluator):
         feeds = {key: array for learner in self.parameter_learners for key, array in learner.feeds.items()}
         executable, (rows, shares) = variant.executable, variant.detail
         is_plain = rows == ir.BATCH and not runner.open_inputs and set(runner.inputs.values()) == {ir.BATCH}
-        if not is_plain or set(executable.feeds) - feeds.keys() != runner.inputs.keys():
+        if not is_plain or variant.steps or set(executable.feeds) - feeds.keys() != runner.inputs.keys():
             return None
         return _Shortcut(executable.plan, executable.feeds, feeds, next(iter(runner.inputs)), shares)
 

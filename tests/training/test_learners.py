@@ -154,6 +154,32 @@ def test_user_learners_beside_a_built_in_one(is_sparse, monkeypatch):
         assert trainer.total_number_of_samples_seen == 19
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_universal_learner_keeps_state_also_over_a_checkpoint(is_sparse, monkeypatch):
+    def heavy_ball(parameters, gradients):
+        updates = []
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            velocity = C.constant(0, parameter.shape, parameter.dtype)
+            updates.append(C.assign(parameter, parameter - C.assign(velocity, velocity / 2 + gradient / 16)))
+        return C.combine(updates)
+
+    monkeypatch.setitem(LEARNERS, "graph", lambda C, p, r: C.universal(heavy_ball, p))
+    rate = C.learning_parameter_schedule_per_sample(1 / 16)
+    monkeypatch.setitem(LEARNERS, "built in", lambda C, p, r: C.momentum_sgd(p, rate, 0.5, unit_gain=False))
+    graph, built_in = (
+        regression(C, "graph", "plain", "float64", is_sparse),
+        regression(C, "built in", "plain", "float64"),
+    )
+    np.testing.assert_allclose(steps(*graph, range(4)), steps(*built_in, range(4)), rtol=1e-12)
+    [learner] = graph[0].parameter_learners
+    saved, weights = learner.create_checkpoint(), [parameter.value for parameter in learner.parameters]
+    expected = steps(*graph, range(4, 7))
+    learner.restore_from_checkpoint(saved)
+    for parameter, value in zip(learner.parameters, weights, strict=True):
+        parameter.value = value
+    assert steps(*graph, range(4, 7)) == expected
+
+
 def test_user_learner_follows_its_schedule():
     x, w = C.input_variable(1), C.parameter(1)
     trainer = C.Trainer(None, x * w, Descent([w], C.learning_parameter_schedule([1, 10], epoch_size=1)))
