@@ -1,4 +1,4 @@
-"""Runs that both cntkpy and CNTK 2.7 can make. As a script under the latter, this writes recorded_training.json."""
+"""Runs that both cntkpy and CNTK 2.7 can make. As a script under the latter, this writes recorded/training.json."""
 
 import contextlib
 import io
@@ -11,7 +11,7 @@ import tempfile
 import numpy as np
 import scipy.sparse as sp
 
-RECORD = os.path.join(os.path.dirname(os.path.abspath(__file__)), "recorded_training.json")
+RECORD = os.path.join(os.path.dirname(os.path.abspath(__file__)), "recorded", "training.json")
 
 # Each takes the package, the parameters, the rate and further options.
 LEARNERS = {
