@@ -1,6 +1,7 @@
 """Every operation on single elements: its formula and its gradient, stated once.
 
-A formula uses the operands x, y and z, arithmetic, and the vocabulary of `cpu/simd.pxi` and `cpu/functions.pxi`.
+A formula uses the operands x, y and z, arithmetic, and the vocabulary of simd.pxi, functions.pxi and
+trigonometry.pxi in cpu/.
 Every number is written `splat(number)`, `zero` or `one`. The build turns each formula into a vector loop.
 
 A gradient rule takes a namespace of these same operations, the result's gradient, the result and the operands,
@@ -52,16 +53,16 @@ _TABLE = [
         "when(lt(x, zero), exponential_minus_one(x), x)",
         lambda f, dy, out, x: (dy * f.min(out + 1, 1),),
     ),
-    ScalarOp("sin", 1, "each_sin(x)", lambda f, dy, out, x: (dy * f.cosine(x),)),
-    ScalarOp("cosine", 1, "each_cos(x)", lambda f, dy, out, x: (-dy * f.sin(x),)),
-    ScalarOp("tan", 1, "each_tan(x)", lambda f, dy, out, x: (dy * (1 + out * out),)),
-    ScalarOp("asin", 1, "each_asin(x)", lambda f, dy, out, x: (dy / f.sqrt(1 - x * x),)),
-    ScalarOp("acos", 1, "each_acos(x)", lambda f, dy, out, x: (-dy / f.sqrt(1 - x * x),)),
-    ScalarOp("atan", 1, "each_atan(x)", lambda f, dy, out, x: (dy / (1 + x * x),)),
-    ScalarOp("sinh", 1, "each_sinh(x)", lambda f, dy, out, x: (dy * f.cosh(x),)),
-    ScalarOp("cosh", 1, "each_cosh(x)", lambda f, dy, out, x: (dy * f.sinh(x),)),
-    ScalarOp("asinh", 1, "each_asinh(x)", lambda f, dy, out, x: (dy / f.sqrt(1 + x * x),)),
-    ScalarOp("atanh", 1, "each_atanh(x)", lambda f, dy, out, x: (dy / (1 - x * x),)),
+    ScalarOp("sin", 1, "sine_of(x)", lambda f, dy, out, x: (dy * f.cosine(x),)),
+    ScalarOp("cosine", 1, "cosine_of(x)", lambda f, dy, out, x: (-dy * f.sin(x),)),
+    ScalarOp("tan", 1, "tangent_of(x)", lambda f, dy, out, x: (dy * (1 + out * out),)),
+    ScalarOp("asin", 1, "arc_sine(x)", lambda f, dy, out, x: (dy / f.sqrt(1 - x * x),)),
+    ScalarOp("acos", 1, "arc_cosine(x)", lambda f, dy, out, x: (-dy / f.sqrt(1 - x * x),)),
+    ScalarOp("atan", 1, "arc_tangent(x)", lambda f, dy, out, x: (dy / (1 + x * x),)),
+    ScalarOp("sinh", 1, "hyperbolic_sine(x)", lambda f, dy, out, x: (dy * f.cosh(x),)),
+    ScalarOp("cosh", 1, "hyperbolic_cosine(x)", lambda f, dy, out, x: (dy * f.sinh(x),)),
+    ScalarOp("asinh", 1, "area_sine(x)", lambda f, dy, out, x: (dy / f.sqrt(1 + x * x),)),
+    ScalarOp("atanh", 1, "area_tangent(x)", lambda f, dy, out, x: (dy / (1 - x * x),)),
     ScalarOp("sum", 2, "x + y", lambda f, dy, out, x, y: (dy, dy)),
     ScalarOp("difference", 2, "x - y", lambda f, dy, out, x, y: (dy, -dy)),
     ScalarOp("elementwise_product", 2, "x * y", lambda f, dy, out, x, y: (dy * y, dy * x)),

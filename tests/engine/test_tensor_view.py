@@ -41,6 +41,20 @@ def test_every_scalar_operation(cpu_level, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+def test_functions_are_accurate_over_their_whole_range(cpu_level, dtype):
+    random = np.random.default_rng(3)
+    wide = np.exp(random.uniform(-80, 80, 5000)) * random.choice([-1, 1], 5000)
+    near_one = 1 - np.exp(random.uniform(-16, 0, 2000))
+    parts = [wide, near_one, -near_one, random.normal(0, 5, 5000), np.arange(-6000, 6000) * np.pi / 2]
+    x = np.concatenate(parts).astype(dtype)
+    for name in (name for name, op in SCALAR_OPS.items() if op.arity == 1):
+        with np.errstate(all="ignore"):
+            expected = np.asarray(SCALAR_REFERENCE[name](x.astype(float))).astype(dtype)
+        found = getattr(C.TensorView(np.empty_like(x)), f"assign_{name}_of")(x).numpy()
+        np.testing.assert_allclose(found, expected, 4 * np.finfo(dtype).eps, np.finfo(dtype).tiny, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_broadcasting_and_reduction_on_strided_views(cpu_level, threads, dtype):
     random = np.random.default_rng(1)
     for _ in range(150):

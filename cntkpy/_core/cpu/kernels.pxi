@@ -17,6 +17,7 @@ cdef register(str name, Kernel kernel):
 
 include "simd.pxi"
 include "functions.pxi"
+include "trigonometry.pxi"
 include "blocks.pxi"
 include "map.pxi"
 include "reduce.pxi"

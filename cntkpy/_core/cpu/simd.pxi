@@ -38,13 +38,6 @@ cdef extern from "cpu/simd.h" nogil:
     vec each_sin(vec)
     vec each_cos(vec)
     vec each_tan(vec)
-    vec each_asin(vec)
-    vec each_acos(vec)
-    vec each_atan(vec)
-    vec each_sinh(vec)
-    vec each_cosh(vec)
-    vec each_asinh(vec)
-    vec each_atanh(vec)
     vec each_pow(vec, vec)
 
 ctypedef vec (*Combine)(vec, vec) noexcept nogil
