@@ -10,9 +10,12 @@ array([-0.732, -0.727], dtype=float32)
 from collections.abc import Callable
 from dataclasses import replace
 
-from cntkpy._graph.initial_values import UNSET_RANK, Initializer
+from cntkpy._graph.initial_values import AUTOMATIC_SEED, UNSET_RANK, Initializer
 
 __all__ = [
+    "DefaultParamInitScale",
+    "SentinelValueForAutoSelectRandomSeed",
+    "SentinelValueForInferParamInitRank",
     "bilinear",
     "glorot_normal",
     "glorot_uniform",
@@ -25,22 +28,32 @@ __all__ = [
     "xavier",
 ]
 
+DefaultParamInitScale = 1
+SentinelValueForAutoSelectRandomSeed = AUTOMATIC_SEED
+SentinelValueForInferParamInitRank = UNSET_RANK
+
+
+def _positive(scale: float) -> float:
+    if not scale > 0:
+        raise ValueError(f"the scale of an initializer must be positive, not {scale}")
+    return scale
+
 
 def uniform(scale: float, seed: int | None = None) -> Initializer:
     """Uniform from -scale to scale."""
-    return Initializer("uniform", scale, seed=seed)
+    return Initializer("uniform", _positive(scale), seed=seed)
 
 
 def normal(
     scale: float, output_rank: int = UNSET_RANK, filter_rank: int = UNSET_RANK, seed: int | None = None
 ) -> Initializer:
     """Normal, with deviation `scale`."""
-    return Initializer("normal", scale, output_rank, filter_rank, seed)
+    return Initializer("normal", _positive(scale), output_rank, filter_rank, seed)
 
 
 def truncated_normal(stdev: float, seed: int | None = None) -> Initializer:
     """Normal, drawn again beyond two deviations."""
-    return Initializer("truncated_normal", stdev, seed=seed)
+    return Initializer("truncated_normal", _positive(stdev), seed=seed)
 
 
 def bilinear(kernel_width: int, kernel_height: int) -> Initializer:
@@ -58,7 +71,7 @@ def _scaled_by_fans(kind: str, doc: str) -> Callable[..., Initializer]:
     def initializer(
         scale: float = 1, output_rank: int = UNSET_RANK, filter_rank: int = UNSET_RANK, seed: int | None = None
     ) -> Initializer:
-        return Initializer(kind, scale, output_rank, filter_rank, seed)
+        return Initializer(kind, _positive(scale), output_rank, filter_rank, seed)
 
     initializer.__name__ = initializer.__qualname__ = kind
     initializer.__doc__ = doc

@@ -63,8 +63,12 @@ def clone_graph(
         if call.body:
             placeholders = tuple(replaced.setdefault(x, Placeholder(x._type, x.name)) for x in call.body.placeholders)
             copies[call].body = call.body._replace(root=copy_of_call(call.body.root), placeholders=placeholders)
-    within = set(copies.values())
-    settle_types(flow_of(new_root.outputs, within), within)
+    if all(old._type == new._type for old, new in replaced.items()):
+        for call, copy in copies.items():
+            copy.types = list(call.types)
+    else:
+        within = set(copies.values())
+        settle_types(flow_of(new_root.outputs, within), within)
     return new_root, replaced
 
 

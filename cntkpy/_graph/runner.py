@@ -131,6 +131,8 @@ def present(variable: Variable, type: ir.Type, array: np.ndarray, bindings: Bind
     """A result as users get it: an array, a list of arrays for sequences, CSR matrices if sparse, or a Value."""
     if as_numpy and not variable.is_sparse and not ir.is_sequence(type.rows):
         return array
+    if type.rows is None and not variable.is_sparse:
+        return Value(array)
     samples = bindings.samples(type, array)
     if as_numpy and not variable.is_sparse:
         return samples.sequences()

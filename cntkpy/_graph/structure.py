@@ -82,7 +82,9 @@ class Structure(Operators):
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {} if self._is_composite else current_attributes(self._call)
+        """The settings of a primitive function."""
+        attributes = {} if self._is_composite else current_attributes(self._call)
+        return attributes["definition"].instance.attributes if "definition" in attributes else attributes
 
     def set_attribute(self, name: str, value: Any) -> None:
         """Change the "dropoutRate" or the "rngSeed" of the last operation, or of the last one in its block."""

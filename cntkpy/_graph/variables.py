@@ -3,6 +3,7 @@
 import builtins
 import operator
 from itertools import count
+from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ def as_shape(shape: Any) -> tuple[int, ...]:
         raise TypeError(f"a shape is an integer or a sequence of integers, not {shape!r}") from None
     if sizes != UNKNOWN_SHAPE and any(size < 1 and size not in (InferredDimension, FreeDimension) for size in sizes):
         raise ValueError(f"the sizes of a shape must be positive, InferredDimension or FreeDimension; got {sizes}")
-    if len(sizes) > MAX_RANK or np.prod(np.abs(np.array(sizes, object))) > MAX_SAMPLE_SIZE:
+    if len(sizes) > MAX_RANK or abs(prod(sizes)) > MAX_SAMPLE_SIZE:
         raise ValueError(f"a shape has at most {MAX_RANK} axes and {MAX_SAMPLE_SIZE} elements; got {sizes}")
     return sizes
 
@@ -214,7 +215,7 @@ class StoredVariable(Variable):
             shape, self._storage, initial = initial.shape, Storage.holding(initial), None
         if FreeDimension in shape or shape == UNKNOWN_SHAPE:
             raise ValueError(f"a {self.kind.lower()} cannot have the free or unknown shape {shape}")
-        self._initial = initial
+        self._initial = initial.copy() if isinstance(initial, np.ndarray) else initial
         self._identify(VariableType(shape, dtype, (), False, self.is_parameter), name)
 
     @property
@@ -257,7 +258,8 @@ class StoredVariable(Variable):
     def copied(self, kind: "builtins.type[StoredVariable]") -> "StoredVariable":
         """A parameter or constant with the same name and its own copy of the value."""
         copy = kind.__new__(kind)
-        copy._hold(self._initial if self._storage is None else self._storage.array, self.shape, self.dtype, self.name)
+        vars(copy).update(vars(self), _storage=self._storage and Storage.holding(self._storage.array))
+        copy._identify(self._type._replace(needs_gradient=copy.is_parameter), self.name)
         return copy
 
 

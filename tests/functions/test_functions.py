@@ -143,3 +143,13 @@ def test_convert_reaches_into_blocks_and_recurrences():
 
     converted = C.misc.convert(network(C.relu), lambda f: f.op_name == "ReLU", lambda f: C.tanh(f.inputs[0]))
     np.testing.assert_allclose(converted.eval({x: data})[0], network(C.tanh).eval({x: data})[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["clone", "freeze"])
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_a_clone_has_its_own_values_from_the_start(method, shape):
+    w = C.parameter(shape)
+    w.value = np.ones(shape)
+    duplicate = C.negate(w).clone(method)
+    w.value = np.zeros(shape)
+    assert np.all(duplicate.eval() == -1)

@@ -47,3 +47,10 @@ def test_only_a_borrowed_array_is_shared():
 def test_start_flags_make_each_row_a_sequence():
     x = C.sequence.input_variable(1)
     assert C.sequence.last(x).eval({x: (np.array([[1], [2]]), [True, True])}).tolist() == [[1], [2]]
+
+
+def test_a_result_without_dynamic_axes_can_be_assigned():
+    w = C.parameter(init=CUBE)
+    w.set_value((w + 1).eval(as_numpy=False).data)
+    assert np.array_equal(w.value, CUBE + 1)
+    assert C.reduce_sum(w).eval(as_numpy=False).shape == ()
