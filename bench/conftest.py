@@ -1,4 +1,4 @@
-"""The `measure` fixture, and the table of ratios that ends a run."""
+"""The fixtures that run workloads, and the table of ratios that ends a run."""
 
 import importlib.util
 import json
@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,8 @@ PEERS = {
     "cntk": "CNTK 2.7",
 }
 SECONDS = defaultdict(dict)
+FIGURES = {}
+FOLDER = Path(__file__).parent
 
 
 class WorkerClock:
@@ -58,25 +61,46 @@ def interpreter(peer):
     return python or pytest.skip(f"{PEERS[peer]} is not installed")
 
 
+def start_worker(peer, workload, arguments, variables=()):
+    command = [interpreter(peer), str(FOLDER / "worker.py"), workload, json.dumps(arguments)]
+    # Workers find the workloads, and the same cntkpy as this process.
+    paths = [FOLDER] if peer == "cntk" else [FOLDER, Path(importlib.util.find_spec("cntkpy").origin).parents[1]]
+    environment = {**os.environ, **dict(variables), "PYTHONPATH": os.pathsep.join(map(str, paths))}
+    return subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1, env=environment)
+
+
+def reply(worker):
+    return float(worker.stdout.readline() or pytest.fail(f"{worker.args[2]} failed"))
+
+
+@pytest.fixture
+def figure():
+    """``figure(title, unit, peer, "module.function", *arguments)`` lists the number that a workload returns."""
+
+    def run(title, unit, peer, workload, *arguments):
+        with start_worker(peer, workload, arguments) as worker:
+            FIGURES[title] = f"{reply(worker):.3g} {unit}"
+
+    return run
+
+
 @pytest.fixture
 def measure(benchmark):
     """``measure(title, peer, "module.function", *arguments)`` times a function of `workloads`; see worker.py.
 
-    Of several measurements with one title and peer, the table keeps the best.
+    Of several measurements with one title and peer, the table keeps the best. `variables` are added to the
+    environment. With `copies`, that many processes run at once and the slowest counts.
     """
 
-    def run(title, peer, workload, *arguments, rounds=9):
-        folder = Path(__file__).parent
-        command = [interpreter(peer), str(folder / "worker.py"), workload, json.dumps(arguments)]
-        # Workers find the workloads, and the same cntkpy as this process.
-        paths = [folder] if peer == "cntk" else [folder, Path(importlib.util.find_spec("cntkpy").origin).parents[1]]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
+    def run(title, peer, workload, *arguments, rounds=9, variables=(), copies=1):
         times = []
-        with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1, env=environment) as worker:
+        with ExitStack() as stack:
+            workers = [stack.enter_context(start_worker(peer, workload, arguments, variables)) for _ in range(copies)]
 
             def one_round():
-                worker.stdin.write("\n")
-                times.append(float(worker.stdout.readline() or pytest.fail(f"{workload} failed")))
+                for worker in workers:
+                    worker.stdin.write("\n")
+                times.append(max(map(reply, workers)))
                 CLOCK.now += times[-1]
 
             benchmark.group = title
@@ -95,6 +119,10 @@ def duration(seconds):
 
 
 def pytest_terminal_summary(terminalreporter):
+    if FIGURES:
+        terminalreporter.section("other figures")
+    for title, value in FIGURES.items():
+        terminalreporter.line(f"| {title} | {value} |")
     peers = [peer for peer in PEERS if any(peer in times for times in SECONDS.values())]
     if not peers:
         return

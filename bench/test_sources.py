@@ -1,8 +1,5 @@
 import functools
-import os
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from workloads import sources
@@ -69,10 +66,8 @@ def test_user_deserializer(measure, peer):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 @pytest.mark.parametrize("windows", [1, 3, 10])
 @pytest.mark.parametrize("kind", ["decimals", "sentences"])
-def test_time_follows_the_file_and_memory_the_window(measure, data_file, kind, windows):
+def test_time_follows_the_file_and_memory_the_window(measure, figure, data_file, kind, windows):
     path = data_file(kind, windows * WINDOW_MEGABYTES, "ctf")
-    script = f"from workloads import sources; print(sources.peak_growth('cntkpy', {path!r}, {kind!r}))"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
-    megabytes = float(subprocess.check_output([sys.executable, "-c", script], env=environment))
-    title = f"Sweep of {kind}, {windows} x its {WINDOW_MEGABYTES} MB window: peak memory +{megabytes:.0f} MB"
+    title = f"Sweep of {kind}, {windows} x its {WINDOW_MEGABYTES} MB window"
+    figure(f"{title}: growth of peak memory", "MB", "cntkpy", "sources.peak_growth", "cntkpy", path, kind)
     measure(title, "cntkpy", "sources.first_sweep", "cntkpy", path, kind, True, rounds=3)

@@ -2,6 +2,7 @@
 
 Arguments: MODULE.FUNCTION within `workloads`, and the function's arguments as JSON. The function prepares the work
 and returns a callable that does it once. Each line read gets one round's seconds per call in reply.
+A function that measures something itself returns a number instead, which is the only reply.
 """
 
 import importlib
@@ -25,6 +26,9 @@ def main():
     os.dup2(2, 1)
     module, function = sys.argv[1].rsplit(".", 1)
     work = getattr(importlib.import_module("workloads." + module), function)(*json.loads(sys.argv[2]))
+    if not callable(work):
+        print(work, file=replies, flush=True)
+        return
     calls, seconds = 1, seconds_per_call(work, 1)
     while calls * seconds < 20 * ROUND_SECONDS:
         seconds = seconds_per_call(work, calls)
