@@ -22,7 +22,7 @@ def train_user_sigmoid(api, width, batch):
 
     y = x = C.input_variable(width)
     for _ in range(3):
-        y = C.user_function(Sigmoid([C.layers.Dense(width)(y).output]))
+        y = C.user_function(Sigmoid([C.layers.Dense(width)(y)]))
     loss = C.reduce_mean(y)
     trainer, data = C.Trainer(None, (loss, None), C.sgd(loss.parameters, 1e-4)), {x: uniform(batch, width)}
     return lambda: trainer.train_minibatch(data)

@@ -258,7 +258,9 @@ class StoredVariable(Variable):
     def copied(self, kind: "builtins.type[StoredVariable]") -> "StoredVariable":
         """A parameter or constant with the same name and its own copy of the value."""
         copy = kind.__new__(kind)
-        vars(copy).update(vars(self), _storage=self._storage and Storage.holding(self._storage.array))
+        vars(copy).update(vars(self))
+        if self._storage is not None:
+            copy._storage = Storage.holding(self._storage.array)
         copy._identify(self._type._replace(needs_gradient=copy.is_parameter), self.name)
         return copy
 
