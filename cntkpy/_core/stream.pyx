@@ -5,7 +5,7 @@ Nothing is diagnosed here: whatever is not exactly as a plan needs it is left to
 
 cimport cython
 cimport numpy as cnp
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport Py_SIZE, PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
@@ -50,6 +50,12 @@ cdef class Port:
                 return False
         return True
 
+    cdef Py_ssize_t room(self, array) noexcept:
+        """The elements of an array that a plan can use in place; otherwise -1."""
+        if holds(array, self.dtype.type_num) and self.ends(<cnp.ndarray>array):
+            return elements(<cnp.ndarray>array)
+        return -1
+
     cdef cnp.ndarray samples(self, cnp.ndarray array, Py_ssize_t count):
         """The first samples of a contiguous array, shaped for a plan."""
         cdef cnp.npy_intp shape[MAX_AXES]
@@ -64,7 +70,7 @@ cdef class Port:
         cdef cnp.npy_intp length = count * self.size
         if cnp.PyArray_NDIM(buffer) == 1:
             return view(buffer, 1, &length)
-        if cnp.PyArray_SIZE(buffer) == length:
+        if elements(buffer) == length:
             return view(buffer, cnp.PyArray_NDIM(buffer), cnp.PyArray_DIMS(buffer))
         return buffer[:count]
 
@@ -82,16 +88,29 @@ cdef inline cnp.ndarray view(cnp.ndarray array, int rank, const cnp.npy_intp* sh
     return result
 
 
+cdef inline bint lists(buffers, Py_ssize_t count) noexcept:
+    return (type(buffers) is list or type(buffers) is tuple) and Py_SIZE(buffers) == count
+
+
 cdef inline bint holds(array, int type_number) noexcept:
-    return (
-        cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(array) and cnp.PyArray_TYPE(array) == type_number
-    )
+    if not cnp.PyArray_CheckExact(array):
+        return False
+    return cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>array) and cnp.PyArray_TYPE(<cnp.ndarray>array) == type_number
+
+
+cdef inline Py_ssize_t elements(cnp.ndarray array) noexcept:
+    cdef Py_ssize_t axis, count = 1
+    for axis in range(cnp.PyArray_NDIM(array)):
+        count *= cnp.PyArray_DIM(array, axis)
+    return count
+
+
+cdef inline char* end_of(cnp.ndarray array) noexcept:
+    return cnp.PyArray_BYTES(array) + elements(array) * cnp.PyArray_ITEMSIZE(array)
 
 
 cdef inline bint overlap(cnp.ndarray a, cnp.ndarray b) noexcept:
-    cdef char* first = cnp.PyArray_BYTES(a)
-    cdef char* second = cnp.PyArray_BYTES(b)
-    return first < second + cnp.PyArray_NBYTES(b) and second < first + cnp.PyArray_NBYTES(a)
+    return cnp.PyArray_BYTES(a) < end_of(b) and cnp.PyArray_BYTES(b) < end_of(a)
 
 
 cdef Py_ssize_t take_sparse(Port port, data, list arrays) except -2:
@@ -161,9 +180,7 @@ cdef class Stream:
         cdef bint carries_on = self.is_recurrent and not reset
         if not self.routes or self.busy or (carries_on and self.state is None):
             return None
-        if not (isinstance(inputs, (list, tuple)) and len(inputs) == len(self.inputs)):
-            return None
-        if not (outputs is None or (isinstance(outputs, (list, tuple)) and len(outputs) == len(self.outputs))):
+        if not lists(inputs, len(self.inputs)) or not (outputs is None or lists(outputs, len(self.outputs))):
             return None
         cdef list key = [carries_on], arrays = [], targets = [], results = []
         cdef Py_ssize_t i, count
@@ -173,13 +190,12 @@ cdef class Stream:
             port, data = <Port?>self.inputs[i], inputs[i]
             if port.is_sparse:
                 count = take_sparse(port, data, arrays)
-            elif holds(data, port.dtype.type_num) and port.ends(data) and cnp.PyArray_SIZE(data) >= port.size:
-                count = cnp.PyArray_SIZE(data) // port.size
-                if count * port.size != cnp.PyArray_SIZE(data):
-                    return None
-                arrays.append(port.samples(data, count))
             else:
-                return None
+                length = port.room(data)
+                count = length // port.size
+                if count < 1 or count * port.size != length:
+                    return None
+                arrays.append(port.samples(<cnp.ndarray>data, count))
             key.append(count)
         cdef Route route = self.routes.get(tuple(key))
         if route is None:
@@ -188,9 +204,9 @@ cdef class Stream:
             port, count = <Port?>self.outputs[i], route.samples[i]
             length = count * port.size
             buffer = cnp.PyArray_EMPTY(1, &length, port.dtype.type_num, 0) if outputs is None else outputs[i]
-            if not (holds(buffer, port.dtype.type_num) and port.ends(buffer) and cnp.PyArray_SIZE(buffer) >= length):
+            if port.room(buffer) < length:
                 return None
-            target = port.samples(buffer, count)
+            target = port.samples(<cnp.ndarray>buffer, count)
             for other in arrays:
                 if overlap(target, <cnp.ndarray>other):
                     return None
@@ -198,7 +214,7 @@ cdef class Stream:
                 if overlap(target, <cnp.ndarray>other):
                     return None
             targets.append(target)
-            results.append(buffer if outputs is None else port.filled(buffer, count))
+            results.append(buffer if outputs is None else port.filled(<cnp.ndarray>buffer, count))
         if carries_on:
             arrays += self.state
         return results if self.follow(route, arrays, targets) else None

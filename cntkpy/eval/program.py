@@ -119,6 +119,7 @@ class Program:
         flags = [("continues", rows) for rows in self._sequences]
         if not (
             self._has_ports
+            and not variant.steps
             and all(rows in fixed or rows in counted for rows in executable.rows)
             and all(history.sequences in self._sequences for history in variant.histories)
             and all(key in numbers or key in flags or isinstance(key, ir.Index) for key in executable.feeds)

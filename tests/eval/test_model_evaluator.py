@@ -353,3 +353,31 @@ def test_config_keys():
         ModelEvaluator.from_config("traceLevel = 1")
     with pytest.raises(ValueError, match="line 1: BrainScriptNetworkBuilder: is not supported"):
         ModelEvaluator.from_config("BrainScriptNetworkBuilder = [ x = 1 ]")
+
+
+def test_lengths_that_depend_on_the_data():
+    x = C.sequence.input_variable(1)
+    evaluator = started(C.combine([C.sequence.gather(x, C.greater(x, 0)), C.epoch_accumulator(x)]))
+    outputs = evaluator.output_schema.create_buffers([2, 1])
+    assert values(evaluator, floats(1, -2, 4), outputs=outputs) == [[1, 4], [1]]
+    with pytest.raises(ValueError, match="room for 2 elements, not 3"):
+        evaluator.forward_pass([floats(7, 8, 9)], outputs)
+    assert values(evaluator, floats(-1, 11, -1), outputs=outputs) == [[11], [2]]
+
+
+def test_a_user_function_that_fails_or_calls_back_changes_no_state():
+    class Picky(C.ops.functions.UserFunction):
+        def infer_outputs(self):
+            return [C.output_variable((1,), np.float32, self.inputs[0].dynamic_axes)]
+
+        def forward(self, argument, device=None, outputs_to_retain=None):
+            if np.max(argument) > 100:
+                evaluator.forward_pass([floats(1)])
+            return None, argument
+
+    evaluator = started(C.user_function(Picky([running_sum()])))
+    for _ in range(2):
+        assert values(evaluator, floats(1)) + values(evaluator, floats(2), reset=False) == [[1], [3]]
+    with pytest.raises(RuntimeError, match="give each thread a clone"):
+        evaluator.forward_pass([floats(500)], reset=False)
+    assert values(evaluator, floats(4), reset=False) == [[7]]

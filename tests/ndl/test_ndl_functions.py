@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_softmax, softmax
 
-from cntkpy.config import network_from_ndl
+from cntkpy.config import network_from_config, network_from_ndl
 
 RANDOM = np.random.default_rng(0)
 # Five steps of each input, with a row for each; and matrices as NDL has them.
@@ -90,6 +90,10 @@ EXPECTED = {
     "Reshape(RowStack(a, b), 6, imageWidth=3, imageChannels=2)": np.hstack([a, b]).reshape(5, 1, 3, 2),
     "Reshape(a, 3, imageWidth=3, imageHeight=1, imageChannels=1, imageLayout=cudnn)": a.reshape(5, 1, 1, 3),
     "SumColumnElements(a)": a.sum(1, keepdims=True),
+    "CosDist(a, b)": ((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))[:, None],
+    "Dropout(a)": a,
+    "ReconcileDynamicAxis(a, b)": a,
+    "ReconcileDynamicAxis(v, b)": np.tile(v, (5, 1, 1)),
     "SumElements(a)": a.sum(),
     "CEWithSM(hot, a)": -(hot * log_softmax(a, 1)).sum(),
     "CrossEntropy(hot, a)": -(hot * np.log(a)).sum(),
@@ -116,3 +120,14 @@ def test_against_numpy(expression):
 def test_a_dummy_criterion_passes_on_the_gradient_that_it_is_given():
     network, data = built("DummyCriterion(RowSlice(0, 1, a), b, Times(S, a))")
     np.testing.assert_allclose(network["y"].grad(data, [network["S"]]), a.T @ b)
+
+
+def test_dropout_takes_the_first_rate_of_the_sgd_block_and_repeats_from_build_to_build():
+    config = """
+        SGD = [ dropoutRate = 0.75*2:0.1 ]
+        NDLNetworkBuilder = [ x = Input(1, tag=feature); y = Dropout(w); z = Dropout(w); w = Parameter(4000) ]"""
+    first, second = (network_from_config(config) for _ in range(2))
+    masks = [network[name].grad({}, [network["w"]]) for network, name in ((first, "y"), (second, "y"), (first, "z"))]
+    assert set(masks[0]) == {0, 4}
+    assert masks[0].mean() == pytest.approx(1, abs=0.1)
+    assert masks[0].tolist() == masks[1].tolist() != masks[2].tolist()

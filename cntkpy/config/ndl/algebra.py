@@ -213,6 +213,16 @@ def _reshape(call: Call) -> Any:
     return ops.reshape(x, sample)
 
 
+function("ReconcileDynamicAxis", "x, like")(lambda call: ops.reconcile_dynamic_axes(call.operand(0), call.operand(1)))
+
+
+@function("Dropout", "x")
+def _dropout(call: Call) -> Any:
+    """Its seed is the network's own, and not the next of the process."""
+    settings = call.graph.settings
+    return ops.dropout(call.operand(0), settings.dropout_rate, settings.seed_offset + call.graph.seeds[call.node])
+
+
 def summed(x: Any) -> Any:
     """Over the whole minibatch."""
     return ops.reduce_sum(x, ALL_AXES)

@@ -14,7 +14,7 @@ from cntkpy._graph.calls import Shape
 from cntkpy._graph.function import as_variable, combine
 from cntkpy._graph.variables import Constant, Placeholder, Variable, VariableType
 from cntkpy.config.ndl.expansion import Script
-from cntkpy.config.ndl.functions import FUNCTIONS, Call, Open, Settings
+from cntkpy.config.ndl.functions import Call, Open, Settings, function_of
 from cntkpy.config.ndl.leaves import takes_next_seed
 from cntkpy.config.ndl.symbols import Node, value_of
 from cntkpy.config.network import Network, as_node
@@ -32,7 +32,7 @@ def _sources(node: Node) -> list[Node]:
 def _delays_in_loops(sources: dict[Node, list[Node]]) -> dict[Node, Node]:
     """Each with its source."""
     names = ("PastValue", "FutureValue")
-    delays = [x for x in sources if FUNCTIONS[x.function.casefold()].name in names and sources[x]]
+    delays = [x for x in sources if function_of(x).name in names and sources[x]]
     if not delays:
         return {}
     # Imported here because it takes longer than the rest of the package.
@@ -58,8 +58,8 @@ class _Builder:
         self._waiting: dict[Node, list[Node]] = {}
         self._ready: deque[Node] = deque()
         self._taken: set[Variable] = set()
-        # CNTK leaves nested parameters at zero. They come last, so that the others get the seeds that it gives them.
-        for node in sorted(script.nodes, key=lambda node: node.is_nested):
+        # CNTK gives no seed to nested parameters or to dropout. They come last, so that the others get the same ones.
+        for node in sorted(script.nodes, key=lambda node: node.is_nested or function_of(node).name == "Dropout"):
             if self._at(node, takes_next_seed):
                 self.seeds[node] = len(self.seeds) + 1
         self._build_all()
@@ -113,7 +113,7 @@ class _Builder:
             if node in self.variables:
                 continue
             try:
-                result = self._at(node, FUNCTIONS[node.function.casefold()].build)
+                result = self._at(node, function_of(node).build)
             except _UnknownShapeError:
                 for source in self._open.keys() & self._sources[node]:
                     self._waiting.setdefault(source, []).append(node)

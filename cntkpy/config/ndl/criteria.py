@@ -51,6 +51,7 @@ def _logistic(call: Call) -> Any:
     return summed(loss * weights[0] if weights else loss)
 
 
+function("CosDistance CosDist", "a, b")(lambda call: ops.reshape(losses.cosine_distance(*_pair(call)), 1))
 function("SquareError SE", "a, b")(lambda call: summed(losses.squared_error(*_pair(call))))
 function("MatrixL1Reg L1Reg", "x")(lambda call: summed(ops.abs(call.operand(0))))
 function("MatrixL2Reg L2Reg", "x")(lambda call: ops.sqrt(summed(ops.square(call.operand(0)))))

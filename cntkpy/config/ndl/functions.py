@@ -180,6 +180,10 @@ class NdlFunction:
 FUNCTIONS: dict[str, NdlFunction] = {}
 
 
+def function_of(node: Node) -> NdlFunction:
+    return FUNCTIONS[node.function.casefold()]
+
+
 def function(names: str, *usages: str) -> Callable[[Callable[[Call], Any]], Callable[[Call], Any]]:
     """Register a function under its name and aliases. Each usage lists positional arguments; the last may repeat..."""
 

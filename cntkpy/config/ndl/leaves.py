@@ -11,7 +11,7 @@ from cntkpy._graph.axis import SEQUENCE_AXIS, Axis
 from cntkpy._graph.calls import Shape
 from cntkpy._graph.initial_values import Initializer
 from cntkpy._graph.variables import Constant, InferredDimension, Parameter, Variable
-from cntkpy.config.ndl.functions import FUNCTIONS, Call, Open, function
+from cntkpy.config.ndl.functions import Call, Open, function, function_of
 from cntkpy.config.statistics import Statistic, uncomputed
 
 _RANDOM = ("uniform", "gaussian", "heNormal")
@@ -54,8 +54,9 @@ def _own_seed(call: Call) -> int:
 
 
 def takes_next_seed(call: Call) -> bool:
-    is_parameter = FUNCTIONS[call.node.function.casefold()].name in ("LearnableParameter", "ImageParameter")
-    return is_parameter and _kind(call) in _RANDOM and _own_seed(call) < 0
+    if function_of(call.node).name in ("LearnableParameter", "ImageParameter"):
+        return _kind(call) in _RANDOM and _own_seed(call) < 0
+    return function_of(call.node).name == "Dropout"
 
 
 def _random(call: Call, kind: str, shape: Shape) -> Initializer:
