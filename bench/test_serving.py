@@ -1,7 +1,6 @@
 import sys
 
 import pytest
-
 from workloads import serving
 
 

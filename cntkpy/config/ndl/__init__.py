@@ -7,7 +7,7 @@ cntkpy's operations, registered in `functions` by the modules `leaves`, `algebra
 NDL lists axes fastest first, so every shape is reversed on the way in. The elements keep their order.
 """
 
-from cntkpy.config.ndl import algebra, criteria, leaves
+from cntkpy.config.ndl import algebra, criteria, images, leaves
 from cntkpy.config.ndl.building import build
 from cntkpy.config.ndl.functions import Settings
 from cntkpy.config.ndl.syntax import key_and_value, macros_among
