@@ -158,6 +158,8 @@ def test_inputs_on_axes_of_their_own():
         ("a = a.b", 2, "is circular"),
         ("M(a) = [ M = a ]\ny = M(y)", 3, "y is circular"),
         ("a = Abs(b)\nb = Exp(a)", 2, "is circular, with no PastValue or FutureValue on the way: a -> b -> a"),
+        ("y = Abs(p)\np = PastValue(2, y)", 3, "no input feeds its loop"),
+        ("y = Reshape(x, 3)", 2, "3 rows are not a multiple or a divisor"),
         ("y = Plus(x, Abs(x)", 2, r"'\(' after 'Plus' is never closed"),
         ("y = Abs(x))", 2, "closes nothing"),
         ("M(a) = M(a)\ny = M(x)", 2, "the macro M is recursive: M -> M"),

@@ -9,12 +9,16 @@ from itertools import zip_longest
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from cntkpy import ops
 from cntkpy._graph.axis import ALL_AXES
 from cntkpy._graph.calls import Shape
 from cntkpy._graph.variables import Constant, InferredDimension, Variable
 from cntkpy.config.ndl.functions import Call, function
 from cntkpy.config.ndl.leaves import as_image
+
+MAX_REGROUPING = 4096
 
 
 def reshaped(x: Any, shape: Shape) -> Any:
@@ -199,6 +203,25 @@ def _diagonal(call: Call) -> Any:
     return ops.slice(ops.reshape(x, (-1, 1)), 0, 0, 0, x.shape[0] + 1)
 
 
+def _turns(like: Any, period: int, dtype: Any) -> Any:
+    """At step t of the sequence, the one-hot vector of t modulo the period."""
+    turned = ops.placeholder(period, like.dynamic_axes)
+    now = ops.sequence.past_value(turned, Constant(np.arange(period) == 0, dtype=dtype))
+    return now.replace_placeholders({turned: ops.splice(now[-1], now[:-1]) + ops.zeros_like(like[0])})
+
+
+def _regrouped(x: Any, rows: int, dtype: Any) -> Any:
+    """Vectors joined or cut into steps of so many rows, on a new sequence axis."""
+    factor, remainder = divmod(max(rows, *x.shape), min(rows, *x.shape))
+    if remainder or factor > MAX_REGROUPING:
+        raise ValueError(f"{rows} rows are not a multiple or a divisor, by up to {MAX_REGROUPING}, of {x.shape[0]}")
+    if rows > x.shape[0]:
+        window = ops.splice(*(ops.sequence.delay(x, time_step=-step) for step in range(factor)))
+        return ops.sequence.gather(window, _turns(x, factor, dtype)[0])
+    repeated = ops.sequence.gather(x, ops.ones_like(x[0]) * factor)
+    return ops.times(_turns(repeated, factor, dtype), ops.reshape(repeated, (factor, rows)))
+
+
 @function("Reshape", "x, rows")
 def _reshape(call: Call) -> Any:
     x, rows = call.operand(0), call.integer(1, least=1)
@@ -208,9 +231,7 @@ def _reshape(call: Call) -> Any:
         raise ValueError(f"two or three of imageWidth, imageHeight and imageChannels must make up the {rows} rows")
     if not x.dynamic_axes:
         return ops.reshape(x, (-1, *sample))
-    if rows != prod(x.shape):
-        raise ValueError(f"the samples of {x.name} have {prod(x.shape)} elements, not {rows}")
-    return ops.reshape(x, sample)
+    return ops.reshape(x if rows == prod(x.shape) else _regrouped(ops.reshape(x, -1), rows, call.dtype), sample)
 
 
 function("ReconcileDynamicAxis", "x, like")(lambda call: ops.reconcile_dynamic_axes(call.operand(0), call.operand(1)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from cntkpy import ops
 from cntkpy._formats.config import ConfigError, Location, Text
+from cntkpy._graph.axis import UNKNOWN_AXES
 from cntkpy._graph.calls import Shape
 from cntkpy._graph.function import as_variable, combine
 from cntkpy._graph.variables import Constant, Placeholder, Variable, VariableType
@@ -139,6 +140,9 @@ class _Builder:
         if substitutions:
             graph = combine([*self.variables.values(), *substitutions.values()])
             self._at(next(iter(self._placeholders)), lambda call: graph.replace_placeholders(substitutions))
+        for delay in self._placeholders:
+            if self.variables[delay].dynamic_axes == UNKNOWN_AXES:
+                raise delay.error("is circular: no input feeds its loop, so it has no steps")
 
 
 def build(statements: Iterable[Text], settings: Settings, location: Location) -> Network:
