@@ -6,7 +6,7 @@ from cntkpy import _ir as ir
 from cntkpy._core.storage import Storage
 from cntkpy._ir.callbacks import CALLBACK
 from cntkpy._ir.leaves import FEED, STATE
-from cntkpy._ir.random import DRAW, WEIGHTED_DRAW
+from cntkpy._ir.random import DRAWS
 
 
 def written_storages(nodes: Sequence[ir.Node]) -> set[Storage]:
@@ -16,9 +16,7 @@ def written_storages(nodes: Sequence[ir.Node]) -> set[Storage]:
 def unchanging(nodes: Sequence[ir.Node]) -> set[ir.Node]:
     written, found = written_storages(nodes), set()
     for node in nodes:
-        changes = node.op in (FEED, CALLBACK, DRAW, WEIGHTED_DRAW) or (
-            node.op is STATE and node.options["storage"] in written
-        )
+        changes = node.op in (FEED, CALLBACK, *DRAWS) or (node.op is STATE and node.options["storage"] in written)
         # Sparse rows only point at their entries, so there is nothing to keep.
         if not (changes or node.type.sparse) and node.rows is None and all(x in found for x in node.inputs):
             found.add(node)

@@ -11,10 +11,16 @@ from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.runner import Runner, present
 from cntkpy._graph.variables import Variable
 from cntkpy._ir.effects import ASSIGN
+from cntkpy._ir.products import sparse_terms
 from cntkpy._runtime.executable import Bindings, Executable, input_node, output_node
 from cntkpy._runtime.values import samples_for
 
 Variables = tuple[Variable, ...]
+
+
+def _gradient_type(gradient: ir.Node) -> ir.Type:
+    """As a Value, the gradient of a table that sparse data looks up is sparse."""
+    return gradient.type._replace(sparse=bool(gradient.shape and sparse_terms(gradient)))
 
 
 class _Backward:
@@ -115,15 +121,16 @@ class Evaluation:
     def grad(
         self, arguments: Any, root: Variable, wanted: Variables, outputs: Variables, as_numpy: bool
     ) -> tuple[dict[Variable, Any], dict[Variable, Any]]:
-        def build(lowering: Lowering) -> tuple[list[ir.Node], None]:
+        def build(lowering: Lowering) -> tuple[list[ir.Node], list[ir.Type]]:
             gradients = lowering.gradients({root: ir.filled(1, lowering[root].type)}, wanted)
-            return [output_node(node) for node in gradients + [lowering[output] for output in outputs]], None
+            roots = [output_node(node) for node in gradients + [lowering[output] for output in outputs]]
+            return roots, [*map(_gradient_type, gradients), *(node.type for node in roots[len(wanted) :])]
 
         key = root, wanted, outputs
         runner = self.runners.get(key) or self.runners.setdefault(
             key, Runner([root, *outputs], build, is_training=True)
         )
-        results, types, _, bindings = self._run(runner, arguments)
+        results, _, types, bindings = self._run(runner, arguments)
         values = [present(*item, bindings, as_numpy) for item in zip(wanted + outputs, types, results, strict=True)]
         return dict(zip(wanted, values, strict=False)), dict(zip(outputs, values[len(wanted) :], strict=True))
 
@@ -154,6 +161,6 @@ def backward(
             bindings.arrays["seed", root] = np.zeros(rows + type.shape, type.dtype)
     results = program.executable(tuple(variables)).run(bindings)
     return {
-        variable: present(variable, program.gradients[variable].type, array, bindings, as_numpy)
+        variable: present(variable, _gradient_type(program.gradients[variable]), array, bindings, as_numpy)
         for variable, array in zip(variables, results, strict=True)
     }

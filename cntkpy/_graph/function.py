@@ -292,7 +292,7 @@ class Function(Structure):
         return state, ByVariable(values)
 
     def backward(
-        self, state: BackPropState, root_gradients: Mapping[Any, Any], variables: Any, as_numpy: bool = True
+        self, state: BackPropState, root_gradients: Any, variables: Any, as_numpy: bool = True
     ) -> dict[Variable, Any]:
         """The gradients of `variables`, given those of the outputs that `forward` kept.
 
@@ -302,7 +302,8 @@ class Function(Structure):
         >>> square.backward(state, {square.output: [1, 10]}, [w])[w].tolist()
         [6.0, 60.0]
         """
-        seeds = {as_variable(root): seed for root, seed in root_gradients.items()}
+        given = root_gradients if isinstance(root_gradients, Mapping) else {self.output: root_gradients}
+        seeds = {as_variable(root): seed for root, seed in given.items()}
         return ByVariable(backward(state, seeds, variables_in(variables), as_numpy))
 
     def grad(

@@ -1,6 +1,7 @@
 """The types of calls' results, found by lowering each call on stand-ins for its operands."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from math import lcm, prod
 from typing import Any
 
@@ -93,29 +94,36 @@ def _result_types(
 
     shapes = completed_shapes(call, [type.shape for type in types], variables)
     open_sizes = {size for shape in shapes for size in shape if size < 0}
-    results = []
     unit = lcm(_TRIAL_UNIT, operation.trial_unit(**call.attributes) or 1) if operation.trial_unit else _TRIAL_UNIT
-    for trial in (unit, 2 * unit):
+
+    def tried(free: int, inferred: int) -> list[ir.Type]:
         operands: list[ir.Node] = []
         for type, shape in zip(types, shapes, strict=True):
             rows = rows_of(type.dynamic_axes)
             stand_in = ir.Type(
                 np.dtype(type.dtype or dtype or np.float32),
-                tuple(trial if size < 0 else size for size in shape),
+                tuple(size if size > 0 else free if size == FreeDimension else inferred for size in shape),
                 rows_of(sequence_axes) if rows == UNKNOWN_ROWS else rows,
                 type.is_sparse,
             )
             operands.append(ir.feed(len(operands), stand_in))
-        context = Context(call, False, [], Preparation(trial), is_trial=True)
-        results.append([node.type for node in lower_call(context, operands, dtype or np.float32)])
+        context = Context(call, False, [], Preparation(free), is_trial=True)
+        results = [node.type for node in lower_call(context, operands, dtype or np.float32)]
         if context.preparation.has_measured:
             open_sizes.add(FreeDimension)
-        if not open_sizes:
-            break
-    found, open_size = [], min(open_sizes, default=0)
-    for first, second in zip(results[0], results[-1], strict=True):
+        return results
+
+    base = tried(unit, unit)
+    all_moved = tried(2 * unit, 2 * unit) if open_sizes else base
+    free_moved = all_moved if FreeDimension in open_sizes else base
+    if len(open_sizes) > 1:
+        with suppress(ValueError):  # the operation ties an inferred size to a free one
+            free_moved = tried(2 * unit, unit)
+    found = []
+    for first, second, third in zip(base, all_moved, free_moved, strict=True):
         shape = tuple(
-            size if size == other else open_size for size, other in zip(first.shape, second.shape, strict=True)
+            size if size == moved else InferredDimension if size == if_free else FreeDimension
+            for size, moved, if_free in zip(first.shape, second.shape, third.shape, strict=True)
         )
         if len(shape) > MAX_RANK:
             raise ValueError(f"the result has {len(shape)} axes; the limit is {MAX_RANK}")

@@ -13,6 +13,7 @@ import numpy as np
 from cntkpy import _ir as ir
 from cntkpy._graph.histories import History, bind_histories
 from cntkpy._ir.leaves import FEED
+from cntkpy._ir.random import DRAWS
 from cntkpy._runtime.executable import Bindings, Executable
 
 Key = tuple[Any, ...]
@@ -115,10 +116,18 @@ class Stages(Preparation):
             # Their histories come along, or else the main plan would run these recurrences again just for those.
             histories = [history for history in self.histories if history.node.inputs[0] in needed]
             wanted += [history.node for history in histories if history.node not in self._done]
+            # So do random numbers, which a later plan must not draw again.
+            wanted += [x for x in ir.ordered(wanted) if x.op in DRAWS and x not in self._done and x not in wanted]
+            roots = self.with_earlier_draws(wanted)
             keys = [("prepared", len(self._done) + number) for number in range(len(wanted))]
             self._done.update({node: ir.feed(key, node.type) for key, node in zip(keys, wanted, strict=True)})
-            self._perform(lambda: _earlier_plan(Executable(wanted), keys, list(self.histories)))
+            self._perform(lambda: _earlier_plan(Executable(roots), keys, list(self.histories)))
         return [self.latest(node) for node in nodes]
+
+    def with_earlier_draws(self, roots: list[ir.Node]) -> list[ir.Node]:
+        """The roots, reading as feeds the random numbers that an earlier plan draws."""
+        drawn = {x: feed for x, feed in self._done.items() if isinstance(x, ir.Node) and x.op in DRAWS}
+        return ir.rewrite(roots, lambda node, old: drawn.get(old, node)) if drawn else roots
 
     def latest(self, node: ir.Node) -> ir.Node:
         """The feed of a node that an earlier plan computes, or else the node."""

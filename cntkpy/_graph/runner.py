@@ -109,7 +109,9 @@ class Runner:
     def _compile(self, shapes: Mapping[Variable, tuple[int, ...]], stages: Stages) -> Variant:
         lowering = Lowering(self.flow, shapes, stages, self.is_training)
         roots, detail = self.build(lowering)
-        executable = Executable([*roots, *lowering.effects, *(history.node for history in lowering.histories)])
+        executable = Executable(
+            stages.with_earlier_draws([*roots, *lowering.effects, *(history.node for history in lowering.histories)])
+        )
         types = [root.type for root in roots if not root.op.is_effect]
         variant = Variant(executable, types, lowering.histories, detail, stages.steps)
         self.variants = dict([*self.variants.items(), (stages.key, variant)][-MOST_PLANS:])
@@ -129,14 +131,15 @@ class Runner:
 
 def present(variable: Variable, type: ir.Type, array: np.ndarray, bindings: Bindings, as_numpy: bool = True) -> Any:
     """A result as users get it: an array, a list of arrays for sequences, CSR matrices if sparse, or a Value."""
-    if as_numpy and not variable.is_sparse and not ir.is_sequence(type.rows):
+    is_sparse = variable.is_sparse or (type.sparse and not as_numpy)
+    if as_numpy and not is_sparse and not ir.is_sequence(type.rows):
         return array
-    if type.rows is None and not variable.is_sparse:
+    if type.rows is None and not is_sparse:
         return Value(array)
     samples = bindings.samples(type, array)
-    if as_numpy and not variable.is_sparse:
+    if as_numpy and not is_sparse:
         return samples.sequences()
-    if variable.is_sparse:
+    if is_sparse:
         rows = SparseRows.from_matrix(array.reshape(-1, type.shape[-1]))
         samples = Samples(rows, samples.shape, samples.lengths, samples.continues)
     value = Value.from_samples(samples)

@@ -1,8 +1,10 @@
-"""Dense matrix products."""
+"""Dense matrix products, and finding the sparse ones in a gradient."""
 
 from cntkpy._ir.nodes import Kind, Node, Primitive, Type, common_dtype, common_rows, require
-from cntkpy._ir.sparse import dense
-from cntkpy._ir.views import transpose
+from cntkpy._ir.sparse import SPARSE_GRADIENT, dense
+from cntkpy._ir.views import RESHAPE, transpose
+
+_MOST_SPARSE_TERMS = 16
 
 
 def _product_type(a: Node, b: Node, *addend: Node, summed: bool = False, packed_width: int = 0) -> Type:
@@ -34,3 +36,18 @@ def product(a: Node, b: Node, summed: bool = False) -> Node:
         # With the rows on the left, they all make one product.
         return transpose(product(transpose(b), transpose(a)))
     return PRODUCT(a, b, summed=summed and common_rows(a, b) is not None)
+
+
+def sparse_terms(gradient: Node) -> list[tuple[Node, ...]]:
+    """The pairs (x, dy) if the gradient is a sum of ``x.T @ dy`` with each x sparse; else nothing."""
+    terms: list[tuple[Node, ...]] = []
+    pending = [gradient]
+    while pending and len(terms) < _MOST_SPARSE_TERMS:
+        node = pending.pop()
+        if node.op is SPARSE_GRADIENT and node.size == gradient.size:
+            terms.append(node.inputs)
+        elif node.op is RESHAPE or node.op.name == "sum":
+            pending += node.inputs
+        else:
+            return []
+    return [] if pending or len({x.shape[-1] for x, _ in terms}) > 1 else terms

@@ -27,6 +27,7 @@ WEIGHTED_DRAW = Primitive(
     kernel_options=lambda node: (node.options["sampling"],),
     scratch=lambda node: Type(INDEX, node.inputs[1].shape),
 )
+DRAWS = (DRAW, WEIGHTED_DRAW)
 
 
 def draw(generator: Node, type: Type, distribution: int) -> Node:

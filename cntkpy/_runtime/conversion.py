@@ -85,7 +85,9 @@ def _read_sequences(data: Sequence[Any], wanted: tuple[int, ...], dtype: Any) ->
     sequences = []
     for sequence in data:
         array = sequence if type(sequence) is np.ndarray and sequence.dtype == dtype else numeric_array(sequence, dtype)
-        if array.shape[1:] != wanted or not array.ndim:
+        if array.ndim == 1 and wanted == (1,):
+            array = array[:, np.newaxis]
+        elif array.shape[1:] != wanted or not array.ndim:
             dynamic, shape = _split_shape(array.shape, wanted, 1)
             array = array.reshape(prod(dynamic), *shape)
         sequences.append(array)

@@ -15,15 +15,13 @@ from cntkpy._core.storage import Storage
 from cntkpy._core.twister import Twister
 from cntkpy._graph.initial_values import seeds
 from cntkpy._graph.variables import Parameter
+from cntkpy._ir.products import sparse_terms
 from cntkpy._ir.random import NORMAL, draw
-from cntkpy._ir.sparse import SPARSE_GRADIENT
-from cntkpy._ir.views import RESHAPE
 from cntkpy.learners.learner import Learner
 from cntkpy.learners.schedules import Schedule, learning_parameter_schedule
 
 # ``(step, weight, gradient, *state) -> (weight, *state)`` on IR nodes. `step` holds the settings as scalar nodes.
 Update = Callable[..., Sequence[ir.Node]]
-_MOST_SPARSE_TERMS = 16
 
 
 @dataclass(frozen=True)
@@ -157,7 +155,7 @@ class BuiltinLearner(Learner):
         targets = [ir.state(storage) for storage in (parameter.storage, *self._state_of(parameter))]
         # CNTK refuses sparse gradients with L2 or without a row update. They are then as dense ones.
         is_by_row = self._rule.row_update and not self._options.l2_regularization_weight
-        terms = _sparse_terms(gradient) if is_by_row else []
+        terms = sparse_terms(gradient) if is_by_row else []
         owed = None
         if self._rule.idle_decay is not None:
             fresh = Storage.holding(np.ones((terms[0][0].shape[-1], 1), parameter.dtype)) if terms else None
@@ -274,18 +272,3 @@ class BuiltinLearner(Learner):
             parts = (parts.reshape(len(parts), len(owed), -1) * owed).reshape(parts.shape)
         for storage, part in zip(self._state_of(parameter), parts, strict=False):
             storage.assign(part)
-
-
-def _sparse_terms(gradient: ir.Node) -> list[tuple[ir.Node, ...]]:
-    """The pairs (x, dy) if the gradient is a sum of ``x.T @ dy`` with each x sparse; else nothing."""
-    terms: list[tuple[ir.Node, ...]] = []
-    pending = [gradient]
-    while pending and len(terms) < _MOST_SPARSE_TERMS:
-        node = pending.pop()
-        if node.op is SPARSE_GRADIENT and node.size == gradient.size:
-            terms.append(node.inputs)
-        elif node.op is RESHAPE or node.op.name == "sum":
-            pending += node.inputs
-        else:
-            return []
-    return [] if pending or len({x.shape[-1] for x, _ in terms}) > 1 else terms

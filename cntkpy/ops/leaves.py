@@ -49,28 +49,31 @@ def placeholder(shape: Any = None, dynamic_axes: Any = None, name: str = "") -> 
     return Placeholder(VariableType(UNKNOWN_SHAPE if shape is None else as_shape(shape), None, axes), name)
 
 
-def _dtype_of(value: Any, dtype: Any) -> Any:
-    own = getattr(value, "dtype", None)
-    return own if dtype is None and own in (np.float32, np.float64) else dtype
+def _typed(value: Any, shape: Any, dtype: Any) -> tuple[Any, Any]:
+    """As in CNTK, an array's own shape wins, and its element type is the default."""
+    is_float_array = not np.isscalar(value) and getattr(value, "dtype", None) in (np.float32, np.float64)
+    has_shape = isinstance(value, list) or getattr(value, "ndim", 0) > 0
+    return None if has_shape else shape, value.dtype if dtype is None and is_float_array else dtype
 
 
 def parameter(
     shape: Any = None, init: Any = None, dtype: Any = None, device: DeviceDescriptor | None = None, name: str = ""
 ) -> Parameter:
-    """As `Parameter`, but a float array as `init` also gives the element type.
+    """As `Parameter`, but an array as `init` decides the shape, and by default the element type.
 
     >>> C.parameter(init=np.ones(2)).value
     array([1., 1.])
     """
-    return Parameter(shape, init, _dtype_of(init, dtype), device, name)
+    shape, dtype = _typed(init, shape, dtype)
+    return Parameter(shape, init, dtype, device, name)
 
 
 def constant(
     value: Any = None, shape: Any = None, dtype: Any = None, device: DeviceDescriptor | None = None, name: str = ""
 ) -> Constant:
-    """As `Constant`, but a float array as `value` also gives the element type.
+    """As `Constant`, but an array as `value` decides the shape, and by default the element type.
 
     >>> C.constant([1, 2]).value
     array([1., 2.], dtype=float32)
     """
-    return Constant(value, shape, _dtype_of(value, dtype), device, name)
+    return Constant(value, *_typed(value, shape, dtype), device, name)

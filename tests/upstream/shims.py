@@ -95,6 +95,7 @@ def _allowing_ragged_lists(function):
 
 def _old_numpy():
     vars(np).update(float=float, int=int, product=np.prod, alltrue=np.all)
+    np.lib.pad = np.pad
     for name in ("array", "asarray", "atleast_1d"):
         setattr(np, name, _allowing_ragged_lists(getattr(np, name)))
     np.set_printoptions(precision=6, suppress=True, legacy="1.13")
