@@ -12,7 +12,9 @@ def text(shape):
     return "x".join(map(str, shape))
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, (1, 300, 1216), (16, 300, 1216), (333, 777, 55), (500, 500, 500)], ids=text)
+@pytest.mark.parametrize(
+    "shape", [*SHAPES, (1, 300, 1216), (16, 300, 1216), (1000, 1000, 1), (333, 777, 55), (500, 500, 500)], ids=text
+)
 def test_product(measure, peer, shape):
     measure(f"Product {text(shape)}", peer, "matrices.product", peer, *shape)
 

@@ -1,11 +1,16 @@
-"""Merges equal nodes and drops those that do nothing."""
+"""Merges equal nodes, drops those that do nothing, and puts cheaper forms in the place of others."""
 
+import math
 from collections.abc import Sequence
 
 from cntkpy import _ir as ir
+from cntkpy._ir.elementwise import REDUCE
 from cntkpy._ir.leaves import LITERAL
 from cntkpy._ir.sequences import DELAY
+from cntkpy._ir.softmax import SOFTMAX
 from cntkpy._ir.views import BROADCAST, DETACH, RESHAPE, TRANSPOSE
+
+_LEAST_COLUMNS = 16
 
 
 def fold(roots: Sequence[ir.Node]) -> list[ir.Node]:
@@ -26,11 +31,32 @@ def _is_one(node: ir.Node) -> bool:
     return node.op is LITERAL and node.options["text"] == "1.0"
 
 
+def _log_sum(x: ir.Node, axes: tuple[int, ...], over_rows: bool) -> ir.Node:
+    """Two passes cost one exponential an element; the kernel's single pass costs a logarithm too."""
+    top = ir.reduce(x, axes, over_rows, "max")
+    shift = ir.scalar.copy_if(ir.scalar.less(ir.scalar.abs(top), math.inf), top)
+    return top + ir.scalar.log(ir.reduce(ir.scalar.exp(x - shift), axes, over_rows))
+
+
+def _softmax_of_columns(x: ir.Node, axis: int, log: bool) -> ir.Node:
+    """Along an outer axis, whole vectors of columns go together, with nothing transposed."""
+    shifted = x - ir.reduce(x, [axis], fold="max")
+    terms = ir.scalar.exp(shifted)
+    total = ir.reduce(terms, [axis])
+    return shifted - ir.scalar.log(total) if log else terms * ir.scalar.reciprocal(total)
+
+
 def _simplified(node: ir.Node) -> ir.Node:
     if node.op.name == "elementwise_product":
         for factor, other in (node.inputs, node.inputs[::-1]):
             if _is_one(factor):
                 return ir.broadcast(other, node.shape, node.rows)
+    if node.op is REDUCE and node.options["fold"] == "log_sum":
+        return _log_sum(node.inputs[0], node.options["axes"], node.options["over_rows"])
+    if node.op is SOFTMAX and node.inputs[0].op is TRANSPOSE:
+        [x], order = node.inputs[0].inputs, node.inputs[0].options["order"]
+        if math.prod(x.shape[order[-1] + 1 :]) >= _LEAST_COLUMNS:
+            return ir.transpose(_softmax_of_columns(x, order[-1], node.options["log"]), order)
     if node.op.kind is not ir.Kind.VIEW:
         return node
     [x] = node.inputs

@@ -16,7 +16,8 @@ def pack_weights(roots: Sequence[ir.Node]) -> list[ir.Node]:
     def rule(node: ir.Node, original: ir.Node) -> ir.Node:
         if node.op is not PRODUCT or node.inputs[1].rows is not None or original in kept:
             return node
-        if original not in loops and original.inputs[1] not in kept:
+        # A matrix of a few columns is multiplied by dot products (cpu/dots.pxi), as it is.
+        if node.shape[1] <= 3 or (original not in loops and original.inputs[1] not in kept):
             return node
         a, b, *addend = node.inputs
         if b not in packed:

@@ -26,12 +26,13 @@ def program(graph, learner=None):
         output = lowering[function.output]
         gradients = lowering.gradients({function.output: ir.filled(1, output.type)}, wanted)
         roots.extend(output_node(node) for node in [output, *gradients])
-        roots.extend(learner.effects(dict(zip(wanted, gradients, strict=True))) if learner else [])
+        roots.extend(learner.update_roots(dict(zip(wanted, gradients, strict=True))) if learner else [])
         return roots, None
 
     bindings = Runner(function.outputs, build, is_training=True).bind(graph.arguments)[1]
     if learner:
-        learner.bind_settings(bindings, 3)
+        learner.begin_minibatch(3)
+        bindings.arrays.update(learner.feeds)
     return roots, bindings
 
 

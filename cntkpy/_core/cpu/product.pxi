@@ -118,7 +118,14 @@ cdef void multiply(const Gemm* g, bint packed, Team* team) noexcept nogil:
     if not packed and min(g.m, g.n, g.k) >= LEAST_BLAS_SIDE and <double>g.m * g.n * g.k >= LEAST_BLAS_WORK:
         if team.blas(team, g, sizeof(real)):
             return
+    if not packed and multiply_by_dots(g, team, LEAST_PRODUCT_WORK):
+        return
     job.gemm, job.packed = g[0], packed
+    if not packed and g.n == g.c_row == g.a_row == 1 and g.m > 1 and (g.d == NULL or g.d_row == 1):
+        # A column is better computed as the row that is its transpose.
+        job.gemm.m, job.gemm.n, job.gemm.a, job.gemm.b, job.gemm.a_column = 1, g.m, g.b, g.a, g.b_row
+        job.gemm.b_row, job.gemm.b_column = g.a_column, 1
+        g = &job.gemm
     choose_panels(&job, team.threads)
     # Few rows cost nearly as much as a whole tile, since reading b bounds them.
     shares = shares_for(team, <double>max(g.m, TILE_ROWS) * job.vectors * LANES * g.k, LEAST_PRODUCT_WORK)

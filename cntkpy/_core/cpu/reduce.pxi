@@ -211,8 +211,12 @@ cdef int reduce_kernel(const Call* call, Team* team) noexcept nogil:
     if job.folds_columns:
         kept, folded = folded, kept
         job.tile_size, job.chunk_size = block.rows, block.columns
-    elif call.options[STEP_COUNT] == 0 and space.strides[space.rank - 1][1] == 1:
-        job.chunk_size = FOLDS_BEFORE_FLUSH
+    if call.options[STEP_COUNT] == 0 and space.strides[space.rank - 1][1] == 1:
+        # No register is used, so a block may have more rows.
+        if not job.folds_columns:
+            job.chunk_size = FOLDS_BEFORE_FLUSH
+        elif job.chunk_size < BLOCK_SIZE:
+            job.tile_size = BLOCK_VECTORS
     job.tiles = job.tiles_per_line = ceil_div(kept, job.tile_size)
     job.chunks = job.chunks_per_line = ceil_div(folded, job.chunk_size)
     for axis in range(space.rank - 2):
