@@ -2,6 +2,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 def aligned_bytes(size: int) -> np.ndarray: ...
+def held_bytes() -> int: ...
 
 class Storage:
     @property

@@ -6,6 +6,7 @@ cnp.import_array()
 
 cdef Py_ssize_t CACHE_LINE = 64
 cdef Py_ssize_t HUGE_PAGE = 2 << 20
+cdef Py_ssize_t held = 0
 
 
 cpdef cnp.ndarray aligned_bytes(Py_ssize_t size):
@@ -20,12 +21,24 @@ cpdef cnp.ndarray aligned_bytes(Py_ssize_t size):
     return block[skip:skip + size]
 
 
+def held_bytes():
+    """The size of all the storages that exist."""
+    return held
+
+
 cdef class Storage:
     """An array at a fixed address, with a version that lets plans keep what they derived from it."""
 
     def __init__(self, shape, dtype):
         size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
         self.array = aligned_bytes(size).view(dtype).reshape(shape)
+        global held
+        held += size
+        self.counted = size
+
+    def __dealloc__(self):
+        global held
+        held -= self.counted
 
     @staticmethod
     def holding(value):

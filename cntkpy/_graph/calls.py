@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from weakref import ref
 
 from cntkpy._graph import late
+from cntkpy._graph.collection import MAKERS_OF_CYCLES, collect_if_grown
 from cntkpy._graph.preparation import Preparation
 from cntkpy._graph.variables import Variable, VariableType, new_uid
 
@@ -142,7 +143,8 @@ class Call:
         if not isinstance(name, str):
             raise TypeError(f"{operation.name}: a name must be a string, not {name!r}")
         self.operation, self.operands, self.attributes, self.body = operation, list(operands), attributes, body
-        self.name, self.uid = name, new_uid(operation.name)
+        self.name = name
+        self._identify()
         count = 0 if operation is COMBINE else len(body.root.outputs) if body else operation.output_count
         count = count if output_count is None else output_count
         self.types = [VariableType()] * (count if isinstance(count, int) else count(**attributes))
@@ -150,6 +152,11 @@ class Call:
         self.state: dict[str, Any] = {}  # what the operation keeps from run to run; a clone starts without it
         # Held weakly, so that a graph without a recurrence is freed, weights and all, as soon as it is dropped.
         self._outputs: list[ref[Output] | None] = [None] * len(self.types)
+
+    def _identify(self) -> None:
+        self.uid = new_uid(self.operation.name)
+        if self.operation.name in MAKERS_OF_CYCLES:
+            collect_if_grown()
 
     def copy(self) -> "Call":
         """A call like this one, with its types yet to be found."""
@@ -162,7 +169,8 @@ class Call:
         return {**vars(self), "operands": [], "body": None, "_outputs": [None] * len(self.types)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, uid=new_uid(state["operation"].name))
+        vars(self).update(state)
+        self._identify()
 
     @property
     def prepares(self) -> bool:

@@ -64,6 +64,8 @@ def as_dtype(dtype: Any) -> Any:
     dtype = get_default_override(None, dtype=DEFAULT_DTYPE if dtype is None else dtype)
     if isinstance(dtype, str) and dtype in ("float", "double"):
         return np.float32 if dtype == "float" else np.float64
+    if isinstance(dtype, int) and dtype in (1, 2):  # CNTK's own codes
+        return np.float32 if dtype == 1 else np.float64
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"the element type must be float32 or float64, not {np.dtype(dtype)}")
     return np.dtype(dtype).type

@@ -1,4 +1,4 @@
-"""Where the time goes. The executor clocks each instruction; one that fuses several nodes is split evenly among them."""
+"""Where the time goes. The executor clocks each instruction, and the nodes fused in it share that time evenly."""
 
 import os
 import sys
@@ -121,7 +121,7 @@ def _set_enabled(is_enabled: bool) -> None:
 
 
 def enable_profiler() -> None:
-    """Gather times from here on, if a profile has been started."""
+    """Gather times from here on, if a profile has been started. A training session does this at each checkpoint."""
     _set_enabled(True)
 
 

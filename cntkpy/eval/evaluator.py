@@ -59,6 +59,11 @@ class Evaluator:
     def progress_writers(self) -> list[ProgressWriter]:
         return list(self._writers)
 
+    def print_node_timing(self) -> None:
+        """As `Function.print_node_timing`."""
+        if self.evaluation_function:
+            self.evaluation_function.print_node_timing()
+
     def measure(self, arguments: Any) -> tuple[float, int]:
         """The summed metric of a minibatch, or the value of a cumulative one, and the number of samples."""
         if self.evaluation_function is None:

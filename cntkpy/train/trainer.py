@@ -112,6 +112,10 @@ class Trainer(Evaluator):
         for learner in self.parameter_learners:
             learner.add_progress_writers(self._writers)
 
+    def print_node_timing(self) -> None:
+        """As `Function.print_node_timing`, for the loss and the metric."""
+        combine(self._criteria).print_node_timing()
+
     def _runner(self, outputs: tuple[Variable, ...], learners: tuple[Learner, ...]) -> Runner:
         criteria = self._criteria
 

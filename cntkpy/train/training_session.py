@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy.debugging.profiler import enable_profiler
 from cntkpy.eval.evaluator import Evaluator
 from cntkpy.train import checkpoints
 from cntkpy.train.configs import (
@@ -158,6 +159,7 @@ class TrainingSession:
         self.on_checkpoint_start(index)
         self._write_checkpoint(self._saving.filename + (str(index) if self._saving.preserve_all else ""))
         self.on_checkpoint_end(index)
+        enable_profiler()  # as in CNTK, a profile that has been started leaves out the warm-up
 
     def _summarize(self, index: int) -> None:
         self._trainer.summarize_training_progress()

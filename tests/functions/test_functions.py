@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import cntkpy as C
+from cntkpy._core.storage import held_bytes
 from cntkpy.layers.typing import ParameterTensor, Sequence, SequenceOver, Signature, SparseTensor, Tensor, tensor
 
 
@@ -132,6 +133,16 @@ def test_memory_stays_flat_when_models_are_copied_and_edited():
         tracemalloc.stop()
         gc.enable()
     assert held < len(saved) / 2
+
+
+def test_dropped_recurrent_models_do_not_pile_up():
+    model = C.layers.Recurrence(C.layers.RNNStep(1000, init=1))(C.sequence.input_variable(1000))
+    size = sum(parameter.value.nbytes for parameter in model.parameters)
+    gc.collect()
+    before = held_bytes()
+    for _ in range(20):
+        model.clone("clone")
+        assert held_bytes() < 1.5 * before + 4 * size
 
 
 def test_convert_reaches_into_blocks_and_recurrences():
