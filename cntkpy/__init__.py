@@ -5,6 +5,8 @@
 [[7.0]]
 """
 
+import numpy as np  # scripts get it from `from cntk import *`
+
 from cntkpy import (
     axis,
     cntk_py,
@@ -35,6 +37,7 @@ from cntkpy.axis import *
 from cntkpy.core import *
 from cntkpy.default_options import *
 from cntkpy.device import *
+from cntkpy.eval import evaluator
 from cntkpy.eval.evaluator import Evaluator
 from cntkpy.initializer import *
 from cntkpy.io import INFINITELY_REPEAT, MinibatchData
@@ -42,8 +45,8 @@ from cntkpy.learners import *
 from cntkpy.losses import *
 from cntkpy.metrics import *
 from cntkpy.ops import *
-from cntkpy.ops.functions import *
 from cntkpy.train import *
 from cntkpy.variables import Constant, Parameter, Variable
 
+DATATYPE = np.float32
 __version__ = "2.7"  # of the API, which scripts check; `importlib.metadata` has the package's own

@@ -6,6 +6,8 @@ from math import inf, prod
 from typing import Any
 
 from cntkpy.logging.progress_writer import ProgressWriter, Span, Tally, mean_over
+from cntkpy.logging.progress_writer import TrainingSummaryProgressCallback as TrainingSummaryProgressCallback
+from cntkpy.logging.tensorboard import TensorBoardProgressWriter as TensorBoardProgressWriter
 
 _TABLE_HEAD = (
     " average      since    average      since      examples\n"

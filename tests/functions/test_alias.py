@@ -20,3 +20,16 @@ for module in pkgutil.walk_packages(cntkpy.__path__, "cntkpy."):
 import cntk.contrib
 """)
     assert result.stderr.strip().endswith("No module named 'cntk.contrib'"), result.stderr
+
+
+def test_what_star_imports_bring():
+    result = run("""
+import cntkpy
+cntkpy.alias_cntk()
+from cntk import *
+from cntk.layers import *
+from cntk.layers.layers import Convolution2D, MaxPooling
+from cntk.logging.progress_print import *
+print(sequence.last.__name__, np.__name__, Record.__name__, TensorBoardProgressWriter.__name__)
+""")
+    assert result.stdout == "last numpy Record TensorBoardProgressWriter\n", result.stderr
