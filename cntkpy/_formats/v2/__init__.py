@@ -1,0 +1,1 @@
+"""CNTK's v2 model format, which is also ours."""
