@@ -32,6 +32,7 @@ from cntkpy import (
 from cntkpy._alias import alias_cntk
 from cntkpy._core.matrix import Matrix
 from cntkpy._core.tensor_view import TensorView
+from cntkpy._formats import models as _models  # `Function` reaches it through `late`
 from cntkpy._graph.variables import FreeDimension, InferredDimension
 from cntkpy.axis import *
 from cntkpy.core import *

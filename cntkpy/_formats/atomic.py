@@ -1,7 +1,6 @@
 """Replacing a file in one step, so that a kill or a full disk leaves the previous one whole."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,7 +18,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise (IsADirectoryError if os.path.isdir(target) else OSError)(f"{os.fspath(path)} is not a regular file")
     folder, name = os.path.split(target)
     os.makedirs(folder, exist_ok=True)
-    temporary = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(4)}.tmp")
+    temporary = os.path.join(folder, f".{name[:40]}.{os.urandom(4).hex()}.tmp")
     try:
         with open(temporary, "xb") as file:
             with suppress(OSError):

@@ -12,6 +12,7 @@ from cntkpy._graph.calls import BLOCK, COMBINE, Body, Call, Operation
 from cntkpy._graph.cloning import CloneMethod, clone_graph, replace_in_place
 from cntkpy._graph.evaluation import BackPropState, Evaluation, backward
 from cntkpy._graph.inference import result_types, settle_types
+from cntkpy._graph.model_format import ModelFormat
 from cntkpy._graph.operators import Operators
 from cntkpy._graph.pickling import reduced
 from cntkpy._graph.signatures import (
@@ -239,6 +240,25 @@ class Function(Structure):
     def print_node_timing(self, file: Any = None) -> None:
         """Print each node's mean time since `debugging.set_node_timing` or the last print, by default to stderr."""
         late.debugging.profiler.print_node_timing(self, file)
+
+    def save(
+        self,
+        filename: Any,
+        format: ModelFormat = ModelFormat.CNTKv2,
+        use_external_files_to_store_parameters: bool = False,
+    ) -> None:
+        """Write the graph and its parameters to a file, which is replaced in one step. See `load_model`."""
+        late._formats.models.save(self, filename, format, use_external_files_to_store_parameters)
+
+    @staticmethod
+    def load(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> "Function":
+        """The same as `load_model`."""
+        resolve_device(device)
+        return late._formats.models.load(model, format)
+
+    def restore(self, filename: Any) -> None:
+        """Take parameters, constants and random generators from a saved model of the same structure."""
+        late._formats.models.copy_state(Function.load(filename), self)
 
     def serialize(self) -> Any:
         """For a call of a user function: its class, module, `op_name` and `state`, as a model file holds them."""

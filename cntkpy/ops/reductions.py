@@ -59,8 +59,8 @@ def _reduce(x: ir.Node, axes: tuple[Any, ...], keepdims: bool, reduction: str) -
     if reduction == "Mean":
         count = x.size // result.size
         result = result / (ir.sum_all(ir.filled(count, ir.Type(x.dtype, (), x.rows))) if over_rows else count)
-    if keepdims and not every:
-        return result
+    if keepdims:
+        return ir.reshape(result, [1 if axis in static else size for axis, size in enumerate(x.shape)])
     return ir.reshape(result, [size for axis, size in enumerate(x.shape) if axis not in static])
 
 
@@ -91,6 +91,12 @@ def _listed(axis: Any) -> tuple[Any, ...]:
     return tuple(axis) if isinstance(axis, list | tuple) else (ALL_STATIC_AXES if axis is None else axis,)
 
 
+def _how(axis: Any, keepdims: bool = True) -> dict[str, Any]:
+    """A whole sample is reduced to a scalar, whatever `keepdims` says."""
+    axes = _listed(axis)
+    return {"axes": axes, "keepdims": bool(keepdims) and ALL_AXES not in axes and ALL_STATIC_AXES not in axes}
+
+
 class Reduction(Protocol):
     def __call__(self, x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function: ...
 
@@ -99,7 +105,7 @@ def _reduction(
     public_name: str, op_name: str, summary: str, result: str, definition: Callable[..., Function] | None = None
 ) -> Reduction:
     def reduction(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-        attributes = {"axes": _listed(axis), "keepdims": bool(keepdims)}
+        attributes = _how(axis, keepdims)
         if definition is None:
             return apply(_REDUCE, [x], name, **attributes, reduction=op_name)
         return composite(op_name, lambda x: definition(x, axis, keepdims), [x], name, **attributes)
@@ -144,7 +150,7 @@ def argmax(x: Any, axis: Any = None, name: str = "") -> Function:
     >>> C.argmax([[1, 5], [7, 7]], 1).eval().tolist()
     [[1.0], [0.0]]
     """
-    return apply(_REDUCE, [x], name, axes=_listed(axis), keepdims=True, reduction="Argmax")
+    return apply(_REDUCE, [x], name, **_how(axis), reduction="Argmax")
 
 
 def argmin(x: Any, axis: Any = None, name: str = "") -> Function:
@@ -153,7 +159,7 @@ def argmin(x: Any, axis: Any = None, name: str = "") -> Function:
     >>> C.argmin([[4, 5], [2, 7]]).eval().tolist()
     2.0
     """
-    return apply(_REDUCE, [x], name, axes=_listed(axis), keepdims=True, reduction="Argmin")
+    return apply(_REDUCE, [x], name, **_how(axis), reduction="Argmin")
 
 
 def hardmax(x: Any, name: str = "") -> Function:

@@ -1,0 +1,150 @@
+"""Operations of ours that a file holds as blocks of CNTK's primitives, and primitives that we build from others."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cntkpy import ops
+from cntkpy._formats.v2.fields import AXIS, COUNT, DOUBLE, FLAG, POSITIVE, SIGNED, listed
+from cntkpy._formats.v2.operations import NEW_AXES, REDUCTION, Attributes, Layout, layout, new_axes, new_axis
+from cntkpy._graph.axis import ALL_AXES, ALL_STATIC_AXES, BATCH_AXIS, Axis
+from cntkpy._graph.calls import OPERATIONS, Call
+from cntkpy._graph.function import Function, apply
+from cntkpy._graph.variables import Constant, Variable
+from cntkpy.ops.sequence.expansions import EXPANSIONS
+
+MARK = "cntkpyOperation"  # an attribute of a block that is read back as one operation
+
+
+class Form(NamedTuple):
+    """``expand(*operands, **attributes)`` gives the block's body. It is used for the calls that it `applies` to."""
+
+    expand: Callable[..., Function]
+    layout: Layout = Layout()
+    applies: Callable[[Call], bool] = lambda call: True
+
+
+def applied(name: str, *operands: Any, **attributes: Any) -> Function:
+    return apply(OPERATIONS[name], operands, **attributes)
+
+
+def _log_softmax(x: Variable, axis: Any) -> Function:
+    return x - ops.reduce_log_sum_exp(x, axis)
+
+
+def _reduce(x: Variable, axes: tuple[Any, ...], **how: Any) -> Function:
+    static = tuple(axis for axis in axes if axis != BATCH_AXIS)
+    return applied("ReduceElements", applied("ReduceElements", x, axes=static, **how), axes=(BATCH_AXIS,), **how)
+
+
+def _like(target: Variable, output: Variable) -> Any:
+    """Losses take a target that differs from the output by axes of size 1."""
+    own, other = ([size for size in x.shape if size != 1] for x in (target, output))
+    is_reshaped = own == other and target.shape != output.shape and min(other, default=1) > 0
+    return ops.reshape(target, output.shape) if is_reshaped else target
+
+
+def _dot(scores: Any, labels: Any, axis: Any) -> Function:
+    if len(scores.shape) == len(labels.shape) == 1 and labels.is_sparse:  # CNTK cannot multiply sparse elements
+        return ops.times_transpose(scores, labels)
+    return ops.reduce_sum(scores * labels, axis)
+
+
+def _cross_entropy(scores: Variable, labels: Variable, axis: Any) -> Function:
+    return ops.reduce_log_sum_exp(scores, axis) - _dot(scores, _like(labels, scores), axis)
+
+
+def _classification_error(scores: Variable, labels: Variable, axis: Any, top: int) -> Function:
+    labels = _like(labels, scores)
+    if top > 1:
+        return applied("ClassificationError", scores, labels, axis=axis, top=top)
+    if len(scores.shape) == 1:
+        return 1 - _dot(ops.hardmax(scores), labels, axis)
+    guesses = ops.equal(scores, ops.reduce_max(scores, axis))
+    return ops.reduce_mean(ops.reduce_max(ops.not_equal(guesses, labels), axis))
+
+
+def _local_response(x: Variable, depth_radius: int, bias: float, alpha: float, beta: float) -> Function:
+    width = 2 * depth_radius + 1
+    kernel = Constant(np.full((1, 1, width, *[1] * (len(x.shape) - 1)), alpha / width), dtype=x.dtype)
+    squares = ops.reshape(x * x, 1, 0, 0)
+    total = ops.convolution(kernel, squares, auto_padding=[False, *[True] * len(x.shape)])
+    return x * ops.exp(-beta * ops.log(ops.squeeze(total, 0) + bias))
+
+
+def _has_axis(call: Call) -> bool:
+    return call.attributes["axis"] not in (None, ALL_STATIC_AXES)
+
+
+def _gather_in(attributes: Attributes) -> Attributes:
+    return {"factors": None} | new_axis(attributes)
+
+
+def _scatter_out(attributes: Attributes, call: Call) -> Attributes:
+    return new_axes(attributes, call) | {"axes": None}
+
+
+_AXIS = ("axis", "axis", AXIS)
+_SEQUENCE_LAYOUTS = {
+    "Sequence::Gather": layout(*NEW_AXES, outgoing=new_axes, incoming=_gather_in),
+    "Sequence::ReduceElements": layout(REDUCTION),
+    "Sequence::Scatter": layout(
+        *NEW_AXES, outgoing=_scatter_out, incoming=lambda attributes: {"factors": _gather_in(attributes)["factors"]}
+    ),
+    "Sequence::Slice": layout(("beginIndex", "begin", SIGNED), ("endIndex", "end", SIGNED)),
+}
+FORMS = {name: Form(expand, _SEQUENCE_LAYOUTS.get(name, Layout())) for name, expand in EXPANSIONS.items()} | {
+    "ClassificationError": Form(
+        _classification_error, layout(_AXIS, ("topN", "top", POSITIVE)), lambda call: call.attributes["top"] == 1
+    ),
+    "CrossEntropyWithSoftmax": Form(_cross_entropy, layout(_AXIS)),
+    "LocalResponseNormalization": Form(
+        _local_response,
+        layout(("depthRadius", "depth_radius", COUNT), *((key, key, DOUBLE) for key in ("bias", "alpha", "beta"))),
+    ),
+    "LogSoftmax": Form(_log_softmax, layout(_AXIS), _has_axis),
+    "ReduceElements": Form(
+        _reduce,
+        layout(("axisVec", "axes", listed(AXIS)), ("reductionKeepDimensions", "keepdims", FLAG), REDUCTION),
+        lambda call: BATCH_AXIS in call.attributes["axes"] and len(call.attributes["axes"]) > 1,
+    ),
+    "Softmax": Form(lambda x, axis: ops.exp(_log_softmax(x, axis)), layout(_AXIS), _has_axis),
+    "SquaredError": Form(lambda output, target: ops.reduce_sum(ops.square(output - target))),
+}
+
+
+def _total(x: Any) -> Function:
+    return ops.reduce_sum(x, ALL_AXES)
+
+
+def _flat(x: Variable) -> Function:
+    return ops.reshape(x, -1)
+
+
+def _convolved_length(kernel: Variable, x: Variable, **settings: Any) -> Function:
+    """Of each sequence, whose steps are the last axis of a convolution."""
+    size, stride, dilation, lower, upper, is_padded = (
+        settings[name][-1] for name in ("kernel_shape", "strides", "dilation", "lower_pad", "upper_pad", "auto_padding")
+    )
+    room = ops.sequence.reduce_sum(ops.reconcile_dynamic_axes(1, x)) - 1
+    room = room if is_padded else room + (lower + upper - (size - 1) * dilation)
+    return ops.reshape(ops.floor((room + 0.5) / stride) + 1, 1)
+
+
+# CNTK's criteria of these names add up the whole minibatch, and take each sample for one vector.
+COMPOSITIONS: dict[str, Callable[..., Function]] = {
+    "ClassificationError": lambda *pair, top=1: _total(
+        applied("ClassificationError", *map(_flat, pair), axis=-1, top=top)
+    ),
+    "ConvolutionSequenceShape": _convolved_length,
+    "CrossEntropyWithSoftmax": lambda *pair: _total(applied("CrossEntropyWithSoftmax", *map(_flat, pair), axis=-1)),
+    "SquaredError": lambda *pair: _total(applied("SquaredError", *map(_flat, pair))),
+    "SumAll": _total,
+}
+# Attributes that CNTK takes as further operands, which are constants.
+AS_OPERANDS = {"ClassificationError": (2, ("top",))}
+
+
+def is_sequence_axis(axis: Any) -> bool:
+    return isinstance(axis, Axis) and axis.is_sequence_axis
