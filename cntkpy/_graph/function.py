@@ -251,7 +251,9 @@ class Function(Structure):
         late._formats.models.save(self, filename, format, use_external_files_to_store_parameters)
 
     @staticmethod
-    def load(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> "Function":
+    def load(
+        model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2
+    ) -> "Function":
         """The same as `load_model`."""
         resolve_device(device)
         return late._formats.models.load(model, format)

@@ -11,7 +11,9 @@ from cntkpy._graph.user_function import UserFunction
 __all__ = ["BlockFunction", "CloneMethod", "Function", "ModelFormat", "UserFunction", "load_model"]
 
 
-def load_model(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
+def load_model(
+    model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2
+) -> Function:
     """The function in a model file, given its path, its bytes or the open file.
 
     >>> import tempfile

@@ -2,6 +2,17 @@
 
 import numpy as np
 
+UNARY = """
+    negate abs reciprocal sqrt exp log sin cos tan asin acos atan sinh cosh tanh asinh atanh square floor ceil round
+    relu sigmoid elu selu leaky_relu softplus softsign alias stop_gradient zeros_like ones_like element_not hardmax
+    softmax log_softmax argmax argmin flatten straight_through_impl mean_variance_normalization
+"""
+BINARY = """
+    plus minus element_times element_divide log_add_exp pow equal not_equal less less_equal greater greater_equal
+    element_max element_min element_and element_or element_xor param_relu sum mean splice squared_error
+    cosine_distance binary_cross_entropy cross_entropy_with_softmax
+"""
+
 
 def cases(C):
     """Name -> function that builds the model."""
@@ -41,21 +52,13 @@ def cases(C):
         return C.hardmax(y(*shape))
 
     found = {}
-    for name in (
-        "negate abs reciprocal sqrt exp log sin cos tan asin acos atan sinh cosh tanh asinh atanh square floor ceil "
-        "round relu sigmoid elu selu leaky_relu softplus softsign alias stop_gradient zeros_like ones_like element_not "
-        "hardmax softmax log_softmax argmax argmin flatten straight_through_impl mean_variance_normalization"
-    ).split():
+    for name in UNARY.split():
         found[name] = on(cube, lambda a, name=name: getattr(C, name)(a))
-    for name in (
-        "plus minus element_times element_divide log_add_exp pow equal not_equal less less_equal greater greater_equal "
-        "element_max element_min element_and element_or element_xor param_relu sum mean splice squared_error "
-        "cosine_distance binary_cross_entropy cross_entropy_with_softmax"
-    ).split():
+    for name in BINARY.split():
         found[name] = on(vector, lambda a, name=name: getattr(C, name)(a, y(4)))
-    for kind in "sum mean max min prod log_sum_exp l1 l2 sum_square".split():
+    for kind in ["sum", "mean", "max", "min", "prod", "log_sum_exp", "l1", "l2", "sum_square"]:
         found["reduce_" + kind] = on(cube, lambda a, kind=kind: getattr(C, "reduce_" + kind)(a, 1))
-    for kind in "uniform normal gumbel bernoulli".split():
+    for kind in ["uniform", "normal", "gumbel", "bernoulli"]:
         found[kind] = on(vector, lambda a, kind=kind: a + getattr(C.random, kind)((4,), seed=3))
         found[kind + "_like"] = on(vector, lambda a, kind=kind: getattr(C.random, kind + "_like")(a, seed=3))
 
@@ -144,7 +147,9 @@ def cases(C):
         Sequential=lambda a: L.Sequential([L.For(range(2), lambda: L.Dense(4)), L.ResNetBlock(L.Dense(4))])(a),
         SequentialClique=lambda a: L.SequentialClique([L.Dense(4), L.Dense(4)])(a),
         hierarchical_softmax=lambda a: C.combine(C.hierarchical_softmax_layer(a, C.floor(y(1) * 9), 9)[:2]),
-        nce=lambda a: C.nce_loss(w(4, 6), w(1, 6), a, C.one_hot(C.floor(y() * 6), 6, True), C.abs(w(6)), 3, seed=2),
+        nce=lambda a: C.nce_loss(
+            w(6, 4), w(6, 1), a, C.one_hot(C.floor(y() * 6), 6, True), C.constant(1, 6), 3, seed=2
+        ),
     )
     add(
         image,
@@ -153,8 +158,12 @@ def cases(C):
         convolution_transpose=lambda a: C.convolution_transpose(w(4, 2, 3, 3), a, (2, 2, 2), auto_padding=[False]),
         pooling=lambda a: C.pooling(a, C.AVG_POOLING, (3, 2), (2, 1), [True], include_pad=True),
         pooling_ceiling=lambda a: C.pooling(a, C.MAX_POOLING, (3, 2), (2, 2), ceil_out_dim=True),
-        unpooling=lambda a: C.unpooling(C.pooling(a, C.MAX_POOLING, (2, 2), (2, 2)), a, C.MAX_UNPOOLING, (2, 2), (2, 2)),
-        roipooling=lambda a: C.roipooling(a, C.floor(y(2, 4) * 2) + [0, 0, 2, 3], C.MAX_POOLING, (2, 3), 1.0),
+        unpooling=lambda a: C.unpooling(
+            C.pooling(a, C.MAX_POOLING, (2, 2), (2, 2)), a, C.MAX_UNPOOLING, (2, 2), (2, 2)
+        ),
+        roipooling=lambda a: C.roipooling(
+            a, C.floor(y(2, 4) * 2) + C.constant([0, 0, 2, 3]), C.MAX_POOLING, (2, 3), 1.0
+        ),
         crop_manual=lambda a: C.crop_manual(a, y(4, 3, 2), 1, 2),
         crop_automatic=lambda a: C.crop_automatic(a, C.pooling(a, C.MAX_POOLING, (3, 3))),
         local_response=lambda a: C.local_response_normalization(a, 1, 1.5, 0.2, 0.75),

@@ -134,7 +134,9 @@ FLAGS, DYNAMIC_AXES = listed(FLAG, -1), listed(AXIS, -1)
 
 def written(fields: tuple[Field, ...], attributes: Mapping[str, Any]) -> dict[str, Any]:
     values = ((field, attributes.get(field.name, field.default)) for field in fields)
-    return {field.key: field.kind.write(value) for field, value in values if value is not None and value is not OPTIONAL}
+    return {
+        field.key: field.kind.write(value) for field, value in values if value is not None and value is not OPTIONAL
+    }
 
 
 def read(fields: tuple[Field, ...], stored: Mapping[str, Any]) -> dict[str, Any]:

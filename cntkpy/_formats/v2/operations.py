@@ -188,7 +188,9 @@ LAYOUTS = {
     "FutureValue": _DELAY,
     "LogSoftmax": layout(incoming=lambda attributes: {"axis": None}),
     "OneHotOp": layout(
-        ("numClass", "num_classes", POSITIVE), ("oneHotOutputSparse", "sparse_output", FLAG), ("onehotAxis", "axis", AXIS)
+        ("numClass", "num_classes", POSITIVE),
+        ("oneHotOutputSparse", "sparse_output", FLAG),
+        ("onehotAxis", "axis", AXIS),
     ),
     "Pad": layout(
         ("paddingHead", "head", listed(COUNT, -1)),
@@ -246,7 +248,9 @@ LAYOUTS = {
     "Softmax": layout(incoming=lambda attributes: {"axis": None}),
     "Splice": layout(("axis", "axis", AXIS)),
     "Squeeze": layout(("axisVec", "axes", listed(AXIS), None)),
-    "Times": layout(("outputRank", "output_rank", COUNT), ("inferInputRankToMap", "infer_input_rank_to_map", SIGNED, -1)),
+    "Times": layout(
+        ("outputRank", "output_rank", COUNT), ("inferInputRankToMap", "infer_input_rank_to_map", SIGNED, -1)
+    ),
     "ToSequence": layout(
         ("sequenceAxis", "prefix", TEXT, "toSequence_"), NEW_AXES[0], outgoing=new_axes, incoming=new_axis
     ),

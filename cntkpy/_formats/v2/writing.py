@@ -47,7 +47,9 @@ def _attributes(layout: Layout, call: Call) -> Record:
 def _stored(call: Call) -> _Stored:
     name, operands = call.operation.name, call.operands
     if call.body:
-        return _Stored(operands, fields.storable({k: v for k, v in call.attributes.items() if v is not None}), call.body)
+        return _Stored(
+            operands, fields.storable({k: v for k, v in call.attributes.items() if v is not None}), call.body
+        )
     if call.operation is USER_FUNCTION:
         return _Stored(operands, {})
     if (form := FORMS.get(name)) and form.applies(call):
@@ -130,7 +132,9 @@ class _Writer:
         if call.operation is USER_FUNCTION:
             state = fields.storable(serialized(call))
             return _record("UserDefinedFunction", uid, call.name, **entries, native=False, user_defined_state=state)
-        attributes = stored.attributes | ({CUSTOM: fields.storable(call.custom_attributes)} if call.custom_attributes else {})
+        attributes = stored.attributes | (
+            {CUSTOM: fields.storable(call.custom_attributes)} if call.custom_attributes else {}
+        )
         number = NUMBERS["Block" if stored.body else call.operation.name]
         return _record("PrimitiveFunction", uid, call.name, op=number, attributes=attributes, **entries)
 
