@@ -17,12 +17,14 @@ from cntkpy._compiler.hoisting import split_products
 from cntkpy._compiler.layout import lay_out
 from cntkpy._compiler.packing import pack_weights
 from cntkpy._compiler.schedule import Schedule
+from cntkpy._compiler.winograd import use_winograd
 from cntkpy._core.executor import Plan
 
 OPTIONAL_PASSES = (
     "channels",
     "folding",
     "epilogues",
+    "winograd",
     "hoisting",
     "accumulation",
     "packing",
@@ -53,6 +55,7 @@ def compile_program(roots: Sequence[ir.Node]) -> Compiled:
         ("channels", keep_channels_last),
         ("folding", fold),
         ("epilogues", join_epilogues),
+        ("winograd", use_winograd),
         ("hoisting", split_products),
         ("accumulation", accumulate_products),
         ("packing", pack_weights),

@@ -5,6 +5,7 @@ which is also the gradient of the image, is a convolution too.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from math import prod
 from typing import NamedTuple
@@ -105,19 +106,33 @@ WEIGHTS_GRADIENT = Primitive(
     kernel_options=_kernel_options,
     scratch=_partial_gradients,
 )
+# The compiler's replacements for those two. They have the windows and the weights that cpu/winograd.pxi describes.
+WINOGRAD = Primitive(
+    "winograd",
+    Kind.KERNEL,
+    lambda x, *others, shape, **options: x.type._replace(shape=shape),
+    kernel_options=_kernel_options,
+)
+WINOGRAD_WEIGHTS_GRADIENT = replace(WEIGHTS_GRADIENT, name="winograd_weights_gradient")
 # Says where an image lies on the one it was made from: for each of its last axes, position i is at scale * i + shift.
 PLACED = Primitive("placed", Kind.VIEW, lambda x, placement: x.type, lambda dy, node, x: [dy])
 
 
-def convolve(x: Node, weights: Node, windows: Sequence[Window]) -> Node:
-    """Where windows reach past the edge of x, they find zeros."""
+def within_stage(x: Node, windows: Sequence[Window]) -> tuple[Node, Windows]:
+    """An image whose lines are too long for a kernel to pad, padded; and the windows on that."""
     staged = windows[0].reach * prod(window.span for window in windows[1:]) * x.shape[-1] * x.dtype.itemsize
     if staged > STAGE_BYTES or prod(counts(windows[1:])) > MOST_PIXELS:
         windows = list(windows)
         for axis, window in enumerate(windows):
             if window.start < 0 or window.start + window.span > x.shape[axis]:
                 x, windows[axis] = framed(x, axis, window.start, window.span), window._replace(start=0)
-    return CONVOLVE(dense(x), dense(weights), windows=tuple(windows))
+    return x, tuple(windows)
+
+
+def convolve(x: Node, weights: Node, windows: Sequence[Window]) -> Node:
+    """Where windows reach past the edge of x, they find zeros."""
+    x, windows = within_stage(dense(x), windows)
+    return CONVOLVE(x, dense(weights), windows=windows)
 
 
 def _without_dilation(weights: Node, axis: int, window: Window) -> Node:

@@ -71,8 +71,10 @@ def _covers_channels(windows: Windows, shape: Shape) -> bool:
 def _filters_last(weights: ir.Node, kernel: Shape, has_channels: bool) -> ir.Node:
     if weights.size % prod(kernel):
         raise ValueError(f"weights of shape {weights.shape} are not a whole number of kernels of shape {kernel}")
-    shape = (weights.size // prod(kernel), *[1] * (not has_channels), *kernel)
-    return ir.transpose(ir.reshape(weights, shape), [*range(2, len(shape)), 1, 0])
+    # In two moves, a matrix transpose and a shuffle of its rows, since each is then done in whole vectors.
+    columns = ir.scalar.copy(ir.transpose(ir.reshape(weights, (weights.size // prod(kernel), prod(kernel)))))
+    shape = (*[1] * (not has_channels), *kernel, columns.shape[1])
+    return ir.transpose(ir.reshape(columns, shape), [*range(1, len(shape) - 1), 0, len(shape) - 1])
 
 
 def _convolve_unshared(x: ir.Node, weights: ir.Node, windows: Windows, sharing: Sequence[bool]) -> ir.Node:

@@ -4,19 +4,15 @@
 # Weights have the window's axes, then a group's inputs, then all the outputs. A strip is a tile's worth of outputs,
 # within one group or, if each group has one input and one output, across a vector of groups.
 
+from cntkpy._core.abi cimport Task
+
+
 cdef enum:
     HAS_BIAS, HAS_ADDEND, HAS_GATE, IS_RECTIFIED, FIRST_WINDOW
 
 cdef enum:
-    MOST_TERMS = 1024
+    USUAL_PIXELS = 240
     GRADIENT_BLOCK_BYTES = 16384  # of dy, to stay in L1
-
-cdef struct Workbench:
-    # A thread's scratch.
-    char stage[STAGE_BYTES]
-    real panel[MOST_TERMS * TILE_VECTORS * LANES]
-    Py_ssize_t pixels[MOST_PIXELS]
-    Py_ssize_t terms[MOST_TERMS]
 
 cdef struct ConvolutionJob:
     const Call* call
@@ -59,6 +55,13 @@ cdef inline void split_share(const Share* share, Py_ssize_t parts, Share* part, 
     within.index, within.count = share.index // parts, share.count // parts
 
 
+cdef inline int tile_height(int rows, int tiles, int vectors) noexcept nogil:
+    """The last few tiles share their rows out evenly."""
+    if tiles > 3:
+        return NARROW_TILE_ROWS if vectors == 1 else TILE_ROWS
+    return rows if tiles == 1 else (rows + 1) // 2 if tiles == 2 else (rows + 2) // 3
+
+
 cdef void multiply_strip(
     const ConvolutionJob* job, Workbench* bench, Tile t, Py_ssize_t rows, Strip strip
 ) noexcept nogil:
@@ -73,13 +76,13 @@ cdef void multiply_strip(
     t.beta, t.last_lanes = 1, strip.width - width + LANES
     if strip.width < width or (tiles > 4 and job.outputs > width):
         b.b, b.b_row, b.b_column, b.n = <char*>t.b, t.b_row, 1, strip.width
-        pack_panel(bench.panel, &b, 0, t.depth, 0, width)
-        t.b, t.b_row = &bench.panel[0], width
+        pack_panel(<real*>&bench.panel[0], &b, 0, t.depth, 0, width)
+        t.b, t.b_row = <real*>&bench.panel[0], width
     while tiles:
         t.c += step
         t.d += step if t.d != NULL else 0
         t.gate += step if t.gate != NULL else 0
-        height = tallest if tiles > 3 else ceil_div(rows, tiles)
+        height = tile_height(rows, tiles, vectors)
         if job.lanewise:
             multiply_rows(&t, height, 1, LANEWISE)
         else:
@@ -107,7 +110,7 @@ cdef void convolution_share(void* argument, Share* share) noexcept nogil:
     cdef bint is_last, is_listed = False
     t.row_offsets, t.term_offsets = &bench.pixels[0], &bench.terms[0]
     while pixel < stop:
-        count = take_pixels(&job.patches, <real*>&bench.stage[0], bench.pixels, pixel, stop)
+        count = take_pixels(&job.patches, bench, pixel, stop, USUAL_PIXELS)
         t.c = <real*>call.operands[0].data + pixel * job.outputs
         for block in range(blocks):
             term, is_last = block * job.terms // blocks, block == blocks - 1
@@ -126,16 +129,20 @@ cdef void convolution_share(void* argument, Share* share) noexcept nogil:
             return
 
 
+cdef int convolve_with(Task task, const Call* call, Team* team) noexcept nogil:
+    cdef ConvolutionJob job
+    cdef Py_ssize_t shares = plan_convolution(&job, call, &call.operands[2], team)
+    job.parts = 1 if job.pixels < job.outputs and job.strips >= shares else shares
+    team.run(team, task, &job, shares)
+    return 0
+
+
 cdef int convolution_kernel(const Call* call, Team* team) noexcept nogil:
     """Operands: result, image, weights; then those of bias, addend and gate that the options name (see Tile).
 
     Options: the flags before FIRST_WINDOW, then a Window for each axis.
     """
-    cdef ConvolutionJob job
-    cdef Py_ssize_t shares = plan_convolution(&job, call, &call.operands[2], team)
-    job.parts = 1 if job.pixels < job.outputs and job.strips >= shares else shares
-    team.run(team, convolution_share, &job, shares)
-    return 0
+    return convolve_with(convolution_share, call, team)
 
 
 cdef inline real* partial_gradient(const Call* call, Py_ssize_t part) noexcept nogil:
@@ -156,7 +163,7 @@ cdef void weights_gradient_share(void* argument, Share* share) noexcept nogil:
     memset(gradient + first * job.outputs, 0, (last - first) * job.outputs * sizeof(real))
     t.row_offsets, t.bias, t.gate, t.rectified = &bench.terms[0], <real*>NULL, <real*>NULL, False
     while pixel < stop:
-        count = take_pixels(&job.patches, <real*>&bench.stage[0], bench.pixels, pixel, stop)
+        count = take_pixels(&job.patches, bench, pixel, stop, USUAL_PIXELS)
         blocks, term = ceil_div(count, max(depth, 128 if job.strips == 1 else 256)), first
         while term < last:
             rows = min(last - term, <Py_ssize_t>MOST_TERMS)
@@ -174,17 +181,21 @@ cdef void weights_gradient_share(void* argument, Share* share) noexcept nogil:
             return
 
 
-cdef int weights_gradient_kernel(const Call* call, Team* team) noexcept nogil:
-    """Operands: the weights' gradient, image, dy, and perhaps room for more such gradients. Options: as above."""
+cdef int sum_gradients_with(Task task, const Call* call, Team* team) noexcept nogil:
     cdef ConvolutionJob job
     cdef Py_ssize_t part, shares = plan_convolution(&job, call, &call.operands[0], team)
     job.parts = min(shares, 1 + (call.operands[3].shape[0] if call.count > 3 and job.pixels > job.terms else 0))
     while shares % job.parts:
         job.parts -= 1
-    team.run(team, weights_gradient_share, &job, shares)
+    team.run(team, task, &job, shares)
     for part in range(1, job.parts):
         add_scaled(partial_gradient(call, 0), partial_gradient(call, part), 1, call.operands[0].size)
     return 0
+
+
+cdef int weights_gradient_kernel(const Call* call, Team* team) noexcept nogil:
+    """Operands: the weights' gradient, image, dy, and perhaps room for more such gradients. Options: as above."""
+    return sum_gradients_with(weights_gradient_share, call, team)
 
 
 assert sizeof(Workbench) <= SCRATCH_BYTES

@@ -9,7 +9,15 @@ cdef enum:
     # These two are also in _ir/convolution.py, which pads an image itself if its lines exceed them.
     STAGE_BYTES = 524288
     MOST_PIXELS = 4096
-    USUAL_PIXELS = 240
+    MOST_TERMS = 1024
+    PANEL_BYTES = 458752
+
+cdef struct Workbench:
+    # A thread's scratch.
+    char stage[STAGE_BYTES]
+    char panel[PANEL_BYTES]
+    Py_ssize_t pixels[MOST_PIXELS]
+    Py_ssize_t terms[MOST_TERMS]
 
 cdef struct Window:
     # Along one axis, `count` windows of `size` elements. The first starts at `start`, which may be negative.
@@ -118,14 +126,15 @@ cdef void copy_padded(
 
 
 cdef Py_ssize_t take_pixels(
-    const Patches* p, real* stage, Py_ssize_t* offsets, Py_ssize_t pixel, Py_ssize_t stop
+    const Patches* p, Workbench* bench, Py_ssize_t pixel, Py_ssize_t stop, Py_ssize_t most
 ) noexcept nogil:
-    """List the offsets of some pixels from `pixel`, counted through all the samples, and stage what they read.
+    """List the offsets of about `most` pixels from `pixel`, counted through all the samples, and stage what they read.
 
     Returns how many. The offsets are from the stage, or from the first sample if nothing is staged.
     """
     cdef const Window* window = p.windows
-    cdef Py_ssize_t sample, position, count, origin, line, lines, done = 0, used = 0, most = USUAL_PIXELS
+    cdef Py_ssize_t sample, position, count, origin, line, lines, done = 0, used = 0
+    cdef real* stage = <real*>&bench.stage[0]
     if p.staged:
         # Whole lines, and enough of them that few are staged twice.
         most = max(4, most // p.line_pixels) * p.line_pixels - pixel % p.line_pixels
@@ -145,6 +154,6 @@ cdef Py_ssize_t take_pixels(
             )
             origin = used - line * window.stride * p.strides[0]
             used += lines * p.strides[0]
-        list_offsets(offsets + done, &p.pixels, origin, position, count)
+        list_offsets(&bench.pixels[done], &p.pixels, origin, position, count)
         done += count
     return done
