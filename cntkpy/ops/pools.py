@@ -78,7 +78,8 @@ def _unpooling(
         y = ir.feed(None, y.type._replace(shape=counts(windows)))
     if y.shape != counts(windows):
         raise ValueError(f"pooling the second operand gives shape {counts(windows)}, which the first must have")
-    return placed(_pool_along(ir.align_rows(x, y), windows, Pooling.PUT_AT_MAXIMUM), windows, is_reversed=True)
+    x, y = ir.align_rows(x, ir.dense(y))
+    return _pool_along([x, placed(y, windows, is_reversed=True)], windows, Pooling.PUT_AT_MAXIMUM)
 
 
 def _roi_pooling(
