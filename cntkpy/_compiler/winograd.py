@@ -44,7 +44,7 @@ def _gains(node: ir.Node) -> bool:
         [window[:3] for window in windows] == [(3, 1, 1)] * 2
         and min(counts(windows)) > 3
         and channels[0] == node.inputs[0].shape[-1]
-        and LEAST_CHANNELS <= min(channels)
+        and min(channels) >= LEAST_CHANNELS
         and max(channels) * node.dtype.itemsize <= MOST_CHANNEL_BYTES
         and prod(channels) <= MOST_CHANNEL_PAIRS_PER_PIXEL * prod(counts(windows))
     )
