@@ -79,6 +79,7 @@ class Context(NamedTuple):
     effects: list[Any]  # IR effects that each run is to perform; append to it
     preparation: Preparation
     is_trial: bool = False  # the operands are stand-ins
+    flow: Any = None  # the `Flow` being lowered; None for stand-ins
 
 
 class Body(NamedTuple):

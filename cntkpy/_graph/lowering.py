@@ -97,7 +97,7 @@ class Lowering:
         dtype = operand_dtype(call, [self._type(operand) for operand in call.operands])
         if call.operation.takes_context:
             self._stages.label = label_of(call)
-        context = Context(call, self.is_training, self.effects, self._stages)
+        context = Context(call, self.is_training, self.effects, self._stages, flow=self._flow)
         return lower_call(context, [self.nodes[operand] for operand in call.operands], dtype)
 
     def _open_delay(self, variable: Variable, call: Call) -> ir.Node:

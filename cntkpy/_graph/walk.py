@@ -57,6 +57,7 @@ class Flow(NamedTuple):
     order: list[Variable]
     aliases: dict[Variable, Variable]
     cuts: set[Variable]
+    outputs: tuple[Variable, ...]
 
 
 def flow_of(
@@ -70,7 +71,8 @@ def flow_of(
     With `whole_blocks`, the flow has the outputs and operands of blocks that nothing uses too. A walk that starts
     inside a block needs the `aliases` of one that came in from outside.
     """
-    flow, roots = Flow([], dict(aliases or {}), set()), list(outputs)
+    roots = list(outputs)
+    flow = Flow([], dict(aliases or {}), set(), tuple(roots))
     done: set[Variable] = set()
     opened: set[Call] = set()
 

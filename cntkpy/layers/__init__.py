@@ -10,6 +10,7 @@ from cntkpy.layers.blocks import *
 from cntkpy.layers.higher_order_layers import *
 from cntkpy.layers.images import *
 from cntkpy.layers.layers import *
+from cntkpy.layers.models import *
 from cntkpy.layers.sequence import *
 from cntkpy.layers.typing import *
 

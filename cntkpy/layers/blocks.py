@@ -1,17 +1,20 @@
 """Recurrent cells, and the small pieces that layers share."""
 
+import warnings
 from collections.abc import Callable
 from math import expm1, log
+from numbers import Real
 from typing import Any
 
 from cntkpy import ops
-from cntkpy._graph.function import BlockFunction, Function
+from cntkpy._graph.function import BlockFunction, Function, as_variable
 from cntkpy._graph.initial_values import Initializer
 from cntkpy._graph.options import default_override_or, get_default_override
-from cntkpy._graph.variables import InferredDimension, Parameter, as_shape
+from cntkpy._graph.variables import Constant, InferredDimension, Parameter, Placeholder, as_shape
 from cntkpy.initializer import glorot_uniform, initializer_with_rank
+from cntkpy.layers.higher_order_layers import named
 
-__all__ = ["GRU", "LSTM", "RNNStep", "Stabilizer", "identity"]
+__all__ = ["GRU", "LSTM", "ForwardDeclaration", "RNNStep", "RNNUnit", "Stabilizer", "identity"]
 
 DEFAULT_INIT = default_override_or(glorot_uniform())
 DEFAULT_BIAS = default_override_or(0)
@@ -26,6 +29,41 @@ identity.__doc__ = "The layer that changes nothing."
 
 def weights_init(init: Any, output_rank: int | None = None, filter_rank: int | None = None) -> Any:
     return initializer_with_rank(init, output_rank, filter_rank) if isinstance(init, Initializer) else init
+
+
+def initial_states(state: Any) -> Any:
+    """A number becomes a constant of shape (1,), as in CNTK, so the state of a scalar is a vector too."""
+    if isinstance(state, tuple):
+        return tuple(map(initial_states, state))
+    return Constant(0) if state is None else Constant(state, shape=1) if isinstance(state, Real) else state
+
+
+# CNTK's private names for these, which its examples and other libraries import.
+_get_initial_state_or_default, _inject_name = initial_states, named
+
+
+def _initializer_for(init: Any, rank_params: Any = None) -> Any:
+    if init is None:
+        raise ValueError("a layer's init cannot be None")
+    return weights_init(init, **(rank_params or {}))
+
+
+class _Declared(Placeholder):
+    def resolve_to(self, var: Any) -> None:
+        """Make everything under `var` that reads this placeholder read `var`."""
+        ops.combine([var]).replace_placeholders({self: as_variable(var)})
+
+
+def ForwardDeclaration(name: str = "forward_declaration") -> Any:
+    """A placeholder for the result of a recurrence, whose `resolve_to` closes the loop.
+
+    >>> x, total = C.sequence.input_variable(()), C.layers.ForwardDeclaration()
+    >>> running = x + C.sequence.past_value(total)
+    >>> total.resolve_to(running)
+    >>> running.eval([[1, 2, 3]])[0].tolist()
+    [1.0, 3.0, 6.0]
+    """
+    return _Declared(name=name)
 
 
 def Stabilizer(steepness: float = 4, enable_self_stabilization: Any = DEFAULT_TRUE, name: str = "") -> Function:
@@ -169,3 +207,17 @@ def RNNStep(
     return BlockFunction("RNNStep", name)(
         lambda dh, x: project(cell.activation(ops.times(x, W) + ops.times(steady(dh), H) + b))
     )
+
+
+def RNNUnit(
+    shape: Any,
+    cell_shape: Any = None,
+    activation: Any = _SIGMOID,
+    init: Any = DEFAULT_INIT,
+    init_bias: Any = DEFAULT_BIAS,
+    enable_self_stabilization: Any = DEFAULT_FALSE,
+    name: str = "",
+) -> Function:
+    """An old name for `RNNStep`."""
+    warnings.warn("RNNUnit is now called RNNStep", DeprecationWarning, stacklevel=2)
+    return RNNStep(shape, cell_shape, activation, init, init_bias, enable_self_stabilization, name)

@@ -2,3 +2,5 @@
 
 from cntkpy.losses.large_output import *
 from cntkpy.losses.simple import *
+from cntkpy.losses.lattice import *
+from cntkpy.losses.ranking import *

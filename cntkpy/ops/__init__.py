@@ -21,6 +21,8 @@ from cntkpy.ops.sampling import *
 from cntkpy.ops.scaling import *
 from cntkpy.ops.selection import *
 from cntkpy.ops.sequence.axes import *
+from cntkpy.ops.sequence.ctc import *
+from cntkpy.ops.sequence.rnn_stack import *
 from cntkpy.ops.shapes import *
 
 PoolingType_Max, PoolingType_Average = MAX_POOLING, AVG_POOLING  # noqa: F405

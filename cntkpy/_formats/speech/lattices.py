@@ -159,27 +159,27 @@ def read_tocs(paths: Iterable[str], prefix: str = "") -> dict[str, Entry]:
     return {key: Entry(archive, start, stops[archive][start]) for key, (archive, start) in places.items()}
 
 
+def read_units(path: str, units: Mapping[str, int]) -> np.ndarray:
+    """The model's number for each of the archive's units, and last for `sp`, which an archive need not list."""
+    numbers = []
+    for line, text in numbered_lines(path):
+        names = text.split()
+        if len(names) > 2 or any(name not in units for name in names):
+            raise line_error(path, line, f"{excerpt(text)} is not a unit of the model, or a pair of them")
+        if units[names[0]] != units[names[-1]]:
+            raise line_error(path, line, f"the model does not tie the units {excerpt(text)}")
+        if len(names) == 1:
+            numbers.append(units[text])
+    _require("sp" in units, f"{path}: lattices need a model with the unit 'sp'")
+    return np.array([*numbers, units["sp"]])
+
+
 class LatticeArchives:
     """Lattices by key, with their units numbered as in the model's `units`."""
 
     def __init__(self, entries: dict[str, Entry], units: Mapping[str, int]) -> None:
         self.entries = entries
-        self._numbers = {archive: self._read_units(archive, units) for archive in {e.archive for e in entries.values()}}
-
-    @staticmethod
-    def _read_units(archive: str, units: Mapping[str, int]) -> np.ndarray:
-        """The model's number for each of the archive's units, and last for `sp`, which an archive need not list."""
-        path, numbers = archive + ".symlist", []
-        for line, text in numbered_lines(path):
-            names = text.split()
-            if len(names) > 2 or any(name not in units for name in names):
-                raise line_error(path, line, f"{excerpt(text)} is not a unit of the model, or a pair of them")
-            if units[names[0]] != units[names[-1]]:
-                raise line_error(path, line, f"the model does not tie the units {excerpt(text)}")
-            if len(names) == 1:
-                numbers.append(units[text])
-        _require("sp" in units, f"{path}: lattices need a model with the unit 'sp'")
-        return np.array([*numbers, units["sp"]])
+        self._numbers = {path: read_units(path + ".symlist", units) for path in {e.archive for e in entries.values()}}
 
     def __getitem__(self, key: str) -> Lattice:
         entry = self.entries[key]

@@ -47,7 +47,7 @@ def _guess_first(x: VariableType, *others: VariableType) -> Shape | None:
     return None if x.shape == UNKNOWN_SHAPE else x.shape
 
 
-def _longest(packing: Packing) -> int:
+def longest(packing: Packing) -> int:
     return max(1, packing.longest)
 
 
@@ -56,7 +56,7 @@ def _mask(packing: Packing, width: int) -> np.ndarray:
 
 
 def _unpack(context: Context, x: ir.Node, padding_value: float, no_mask_output: bool) -> tuple[ir.Node, ...]:
-    width = context.preparation.size(_longest, sequences_of(x.rows))
+    width = context.preparation.size(longest, sequences_of(x.rows))
     index = ir.sequence_index(x.rows, "padded", width)
     if padding_value == 0:
         padded = ir.gather(x, index)
@@ -102,7 +102,7 @@ def _to_sequence(context: Context, x: ir.Node, *lengths: ir.Node, prefix: str, a
 
 def _to_sequence_like(context: Context, x: ir.Node, like: ir.Node) -> ir.Node:
     # An operand whose axes are still unknown is given those of `like`.
-    _require_batch(ir.feed(None, x.type._replace(rows=ir.BATCH)) if context.preparation.trial else x)
+    _require_batch(ir.feed(None, x.type._replace(rows=ir.BATCH)) if context.is_trial else x)
     return _as_steps(context.preparation, x, sequences_of(like.rows))
 
 

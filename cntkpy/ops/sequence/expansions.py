@@ -7,7 +7,7 @@ from typing import Any
 from cntkpy._graph.calls import OPERATIONS, Call
 from cntkpy._graph.function import Function, apply, as_block
 from cntkpy._graph.variables import Placeholder
-from cntkpy.ops import elementwise
+from cntkpy.ops import elementwise, products, reductions, shapes
 from cntkpy.ops.sequence.axes import broadcast_as, reconcile_dynamic_axes, unpack
 from cntkpy.ops.sequence.delays import delay
 from cntkpy.ops.sequence.reductions import reduce_max, reduce_sum
@@ -53,8 +53,22 @@ def _softmax(x: Any) -> Function:
     return terms / broadcast_as(reduce_sum(terms), x)
 
 
+def _attention_weights(v: Any, query: Any, keys: Any) -> Function:
+    padded, mask = unpack(keys, 0).outputs
+    scores = products.times(elementwise.tanh(query + broadcast_as(padded, query)), v)
+    is_step = broadcast_as(shapes.reshape(mask, (1,), 1), query)
+    return reductions.softmax(elementwise.element_select(is_step, scores, -1e30), 0)
+
+
+def _attention_blend(values: Any, weights: Any) -> Function:
+    terms = weights * broadcast_as(unpack(values, 0, no_mask_output=True), weights)
+    return reductions.reduce_sum(terms, 0, keepdims=False)
+
+
 # Each takes the operands and attributes of a call. Its result may hold further fast forms.
 EXPANSIONS: dict[str, Callable[..., Function]] = {
+    "Attention::Blend": _attention_blend,
+    "Attention::Weights": _attention_weights,
     "Sequence::BroadcastAs": reconcile_dynamic_axes,
     "Sequence::Convolution": in_primitives,
     "Sequence::Gather": _gather,
