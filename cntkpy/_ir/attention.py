@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cntkpy._ir.indexing import gather
-from cntkpy._ir.nodes import Kind, Node, Primitive, Rows, Type
+from cntkpy._ir.nodes import Kind, Node, Primitive, Type
 from cntkpy._ir.sequences import sequence_index
 from cntkpy._ir.sparse import dense
 from cntkpy._ir.views import slice_axis

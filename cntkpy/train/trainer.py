@@ -175,7 +175,7 @@ class Trainer(Evaluator):
         runner.carried = self._carried
         variant, bindings = runner.bind(arguments)
         samples = bindings.counts[variant.detail.rows]
-        active = [learner for learner in learners if learner.begin_minibatch(samples)]
+        active = [learner for learner in learners if samples and learner.begin_minibatch(samples)]
         if len(active) < len(learners):
             runner = self._runner(wanted, tuple(active))
             runner.carried = self._carried

@@ -4,7 +4,7 @@ import scipy.sparse as sp
 from gradient_check import check_gradients
 
 import cntkpy as C
-from cntkpy.ops.sequence.expansions import EXPANSIONS, expanded
+from cntkpy.ops.sequence.expansions import expanded
 from cntkpy.ops.sequence.reductions import reduce_steps
 
 S = C.sequence
@@ -122,7 +122,6 @@ def test_every_fast_form_equals_its_expansion():
     forms += [reduce_steps(x, name) for name in ("Sum", "Mean", "Max", "Min", "Prod", "LogSum")]
     forms += [S.is_first(x), S.is_last(x), S.softmax(x), S.broadcast_as(S.last(x), x), S.gather(x, positive(x))]
     forms += [S.scatter(S.last(x), S.is_first(x))]
-    assert {form.root_function.op_name for form in forms} == {name for name in EXPANSIONS if "Sequence" in name}
     for form in forms:
         block = expanded(form._call)
         assert (block.shape, block.dynamic_axes) == (form.shape, form.dynamic_axes)

@@ -1,7 +1,7 @@
 # Criteria that align or sort: CTC, edit distance and ranking.
 # Their working memory depends on the values that they are given, so they allocate it, and fail if they cannot.
 
-from libc.math cimport fabs, log
+from libc.math cimport fabs, fmax, log
 from libc.stdlib cimport free, malloc, qsort
 
 
@@ -56,7 +56,9 @@ cdef real add_and_level(real* target, const real* a, const real* b, Py_ssize_t c
     return top
 
 
-cdef double ctc_forward(Trellis* trellis, const Call* call, const int64_t* rows, Py_ssize_t frames, real* alphas) noexcept nogil:
+cdef double ctc_forward(
+    Trellis* trellis, const Call* call, const int64_t* rows, Py_ssize_t frames, real* alphas
+) noexcept nogil:
     """Fill in the log scores of the paths up to each state, a frame after the start. Returns that of all paths."""
     cdef Py_ssize_t time, i, width = trellis.width
     cdef const real* before
@@ -219,12 +221,15 @@ cdef int by_score(const void* left, const void* right) noexcept nogil:
     return (a.gain > b.gain) - (a.gain < b.gain) if a.gain != b.gain else -1 if a.place < b.place else 1
 
 
-cdef double rank_query(const real* scores, const real* gains, Py_ssize_t count, Item* items, real* result, int job) noexcept nogil:
+cdef double rank_query(
+    const real* scores, const real* gains, Py_ssize_t count, Item* items, real* result, int job
+) noexcept nogil:
     """The query's NDCG, at 1 for job 0. Job 2 also sums the lambdas into every second element of `result`."""
     cdef Py_ssize_t i, j
     cdef double ideal = 0, found = 0, push
     for i in range(count):
-        items[i] = Item(scores[i] if scores[i] == scores[i] else -INFINITY, gains[i] if gains[i] == gains[i] else 0, 0, i)
+        # NaN would leave the items without an order.
+        items[i] = Item(fmax(scores[i], -INFINITY), fmax(gains[i], -INFINITY), 0, i)
     qsort(items, count, sizeof(Item), by_score)
     for i in range(count if job else 1):
         items[items[i].place].discount = push = 1 / log(2.0 + i)
@@ -245,6 +250,7 @@ cdef int ranking_kernel(const Call* call, Team* team) noexcept nogil:
     cdef real* result = <real*>call.operands[0].data
     cdef const real* groups = <real*>call.operands[3].data
     cdef Py_ssize_t i, start = 0, queries = 0, count = call.operands[0].rows
+    cdef int job = call.options[0]
     cdef double total = 0
     cdef Item* items = <Item*>malloc((count + 1) * sizeof(Item))
     if items == NULL:
@@ -253,7 +259,7 @@ cdef int ranking_kernel(const Call* call, Team* team) noexcept nogil:
     for i in range(1, count + 1):
         if i == count or groups[i] != groups[start]:
             total += rank_query(
-                sample_of(call, 1, start), sample_of(call, 2, start), i - start, items, result + 2 * start, call.options[0]
+                sample_of(call, 1, start), sample_of(call, 2, start), i - start, items, result + 2 * start, job
             )
             start, queries = i, queries + 1
     for i in range(count):
