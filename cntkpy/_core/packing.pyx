@@ -170,9 +170,20 @@ cdef class Packing:
             for time in range(length):
                 items(index)[self.row(sequence, time)] = (
                     self.row(sequence, time - offset) if 0 <= time - offset < length
-                    else missing(sequence, time, entries)
+                    else missing(sequence, time if offset > 0 else time - offset - length, entries)
                 )
         return index
+
+    def ends(self, Py_ssize_t count, bint is_start):
+        """For each sequence, the rows of its first or last `count` steps. One that is too short repeats a step."""
+        cdef cnp.ndarray index = new_index(self.batch_size * count)
+        cdef Py_ssize_t sequence, step, length, time
+        for sequence in range(self.batch_size):
+            length = items(self.lengths)[sequence]
+            for step in range(count):
+                time = min(step, length - 1) if is_start else max(length - count + step, 0)
+                items(index)[sequence * count + step] = self.row(sequence, time) if length else -1
+        return index.reshape(self.batch_size, count)
 
     def tail(self, Py_ssize_t offset, Py_ssize_t entries):
         """For each sequence, what `shift` would give on `offset` further steps."""

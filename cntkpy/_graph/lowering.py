@@ -12,17 +12,16 @@ from cntkpy._graph.inference import explain, infer_types, label_of, lower_call, 
 from cntkpy._graph.preparation import Stages
 from cntkpy._graph.variables import FreeDimension, StoredVariable, Variable, VariableType
 from cntkpy._graph.walk import DELAYS, Flow, flow_of
-from cntkpy._ir.elementwise import broadcast_shape
-from cntkpy._ir.sequences import fallback_entries, sequences_of
+from cntkpy._ir.sequences import fallback_entries
 from cntkpy._runtime.executable import input_node
 
 
 def start_of_delay(source: ir.Node, initial: ir.Node, offset: int) -> ir.Node:
-    """The initial state as one sample or one for each sequence, in the shape to which it and the source broadcast."""
-    sequences_of(source.rows)
-    if ir.is_sequence(initial.rows):
-        initial = ir.gather(initial, ir.sequence_index(initial.rows, "at", -1 if offset > 0 else 0))
-    return ir.broadcast(ir.dense(initial), broadcast_shape([source.shape, initial.shape]), initial.rows)
+    """The initial state as a fallback for `open_delay`."""
+    start = ir.broadcast(ir.dense(initial), source.shape, initial.rows)
+    if ir.is_sequence(start.rows):
+        return ir.gather(start, ir.sequence_index(start.rows, "ends", abs(offset), offset < 0))
+    return start
 
 
 def _sections(flow: Flow) -> list[list[Variable]]:

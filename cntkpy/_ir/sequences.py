@@ -31,7 +31,7 @@ def sequences_of(rows: Rows | None) -> Rows:
 
 def sequence_index(sequences: Rows | None, method: str, *arguments: int) -> Node:
     sequences = sequences_of(sequences)
-    per_sequence = {"at": (), "spans": (2,), "tail": arguments[:1], "padded": arguments[:1]}
+    per_sequence = {"at": (), "spans": (2,), **dict.fromkeys(("tail", "ends", "padded"), arguments[:1])}
     rows = BATCH if method in per_sequence else Rows("steps", sequences) if method == "steps" else sequences
     return feed(Index(sequences, method, arguments), Type(INDEX, per_sequence.get(method, ()), rows))
 
@@ -97,7 +97,7 @@ def open_delay(type: Type, offset: int, *fallback: Node) -> Node:
     """A source, yet to be given by `close_delay`, as it was `offset` steps earlier (later, if negative).
 
     Steps outside the sequence are zeros or come from the fallback: one sample, one for each sequence, or one for
-    each of the first `offset` steps of each sequence.
+    each of the `offset` steps before or after each sequence.
     """
     index = sequence_index(type.rows, "shift", offset, fallback_entries(fallback[0], type) if fallback else 0)
     return DELAY(filled(0, type), index, *fallback, item=type.shape, offset=offset)

@@ -205,7 +205,7 @@ class Trainer(Evaluator):
     def _finish(
         self, samples: int, is_sweep_end: bool, results: list[np.ndarray], shares: list[tuple[Learner, slice]]
     ) -> bool:
-        self._sums, self.previous_minibatch_sample_count, is_updated = results, samples, False
+        self._sums, self.previous_minibatch_sample_count, is_updated = results, samples, not samples
         for learner, share in shares:
             is_updated |= learner.end_minibatch(samples, is_sweep_end, results[share])
         for writer in self._writers:

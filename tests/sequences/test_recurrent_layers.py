@@ -59,6 +59,19 @@ def test_stacks_have_cudnns_layout(kind, layers, directions):
     check_gradients(stack, {x: data})
 
 
+@pytest.mark.parametrize("kind", ["lstm", "rnnTanh"])
+def test_stacks_convert_to_layers(kind):
+    x, weights, data = (
+        variable(8),
+        C.parameter((C.InferredDimension, 4), C.uniform(0.7), np.float64),
+        doubles([3, 5], 8),
+    )
+    model = C.optimized_rnnstack(C.optimized_rnnstack(x, weights, 4, 2, True, kind), weights, 4, 2, True, kind)
+    converted = C.misc.convert_optimized_rnnstack(model)
+    assert len(converted.parameters) == 12
+    np.testing.assert_allclose(np.concatenate(converted.eval(data)), np.concatenate(model.eval(data)))
+
+
 def test_a_stack_counts_its_weights():
     weights = C.parameter((C.InferredDimension, 7))
     C.optimized_rnnstack(C.sequence.input_variable(3), weights, 4, 2, True, "gru")
@@ -122,7 +135,7 @@ def test_a_trainer_counts_the_samples_of_a_derived_axis():
     trainer = C.Trainer(None, C.squared_error(C.sequence.gather(x, C.greater(x, 0)), w), C.sgd([w], 0.5))
     trainer.train_minibatch({x: [[[1], [-5], [3]], [[-1]]]})
     assert (trainer.previous_minibatch_sample_count, w.value.tolist()) == (2, [2])
-    trainer.train_minibatch({x: [[[-1]]]})
+    assert trainer.train_minibatch({x: [[[-1]]]})
     assert w.value.tolist() == [2]
 
 

@@ -71,6 +71,8 @@ CASES = {
         lambda x: S.gather(x, positive(C.layers.Recurrence(C.plus)(x))),
         each(lambda x: x[x[:, 0].cumsum() > 0]),
     ),
+    "after itself": (lambda x: S.past_value(x, x, 2), each(lambda x: np.roll(x, 2, 0))),
+    "before itself": (lambda x: S.future_value(x, x, 2), each(lambda x: np.roll(x, -2, 0))),
     "sum": (S.reduce_sum, each(lambda x: x.sum(0))),
     "mean": (lambda x: reduce_steps(x, "Mean"), each(lambda x: x.sum(0) / max(1, len(x)))),
     "product": (lambda x: reduce_steps(x, "Prod"), each(lambda x: x.prod(0))),

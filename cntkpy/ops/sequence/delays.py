@@ -6,7 +6,8 @@ from typing import Any
 from cntkpy import _ir as ir
 from cntkpy._graph.calls import Operation
 from cntkpy._graph.function import Function, apply
-from cntkpy._graph.lowering import start_of_delay
+from cntkpy._ir.elementwise import broadcast_shape
+from cntkpy._ir.sequences import sequences_of
 from cntkpy.ops.broadcasting import complete_broadcast
 from cntkpy.ops.elementwise import alias
 
@@ -17,7 +18,7 @@ MAX_TIME_STEP = 2**16
 
 def _delay_type(x: ir.Node, initial: ir.Node, offset: int) -> ir.Node:
     """A delay may be in a cycle, so `Lowering` lowers it; this gives its type."""
-    return ir.broadcast(ir.dense(x), start_of_delay(x, initial, offset).shape, x.rows)
+    return ir.broadcast(ir.dense(x), broadcast_shape([x.shape, initial.shape]), sequences_of(x.rows))
 
 
 _PAST_VALUE = Operation("PastValue", _delay_type, complete_broadcast, axes_from=0)
@@ -33,7 +34,7 @@ def _delayed(operation: Operation, x: Any, initial_state: Any, time_step: int, n
 def past_value(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Function:
     """x as it was `time_step` steps earlier, and `initial_state` (by default 0) before the sequence's start.
 
-    The initial state may differ by sequence. If it is itself a sequence, its last step counts.
+    The initial state may differ by sequence. If it is itself a sequence, its last steps come before the start.
 
     >>> x = C.sequence.input_variable(())
     >>> C.sequence.past_value(x, 9).eval([[1, 2, 3]])[0].tolist()
