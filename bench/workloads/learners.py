@@ -38,7 +38,7 @@ def train_embedding(peer, learner, words, width, batch):
 
 def train_epoch(peer, sizes, samples, batch):
     C = cntk_api(peer)
-    x, model = perceptron(C, sizes, "sigmoid")
+    _, model = perceptron(C, sizes, "sigmoid")
     y, (features, labels) = C.input_variable(sizes[-1]), dense_data(sizes, samples)
     criterion = C.combine([C.cross_entropy_with_softmax(model, y), C.classification_error(model, y)])
     data = features, np.eye(sizes[-1], dtype=np.float32)[labels]

@@ -236,7 +236,7 @@ class BuiltinLearner(Learner):
 
     def create_checkpoint(self) -> dict[str, Any]:
         checkpoint = super().create_checkpoint()
-        checkpoint["noise_injection_seed"] = np.uint64(self._noise_seed % 2**64)
+        checkpoint["noise_injection_seed"] = self._noise_seed % 2**64
         checkpoint["master_parameter_updated"] = True
         checkpoint["smoothed_gradients"] = [self._saved_state(parameter) for parameter in self.parameters]
         if "count" in self._values:
@@ -265,6 +265,8 @@ class BuiltinLearner(Learner):
 
     def _restore_state(self, parameter: Parameter, saved: np.ndarray, owed: np.ndarray | None) -> None:
         parts = saved.reshape(-1, *parameter.shape)
+        if owed is not None and (owed.shape[1:] != (1,) or parts[0].size % len(owed) or owed.dtype != parameter.dtype):
+            raise ValueError(f"the decay of {owed.shape} rows in {owed.dtype} does not fit {parameter!r}")
         storage = self._owed.get(parameter) if owed is None else self._owed.setdefault(parameter, Storage.holding(owed))
         if storage:
             storage.assign(1 if owed is None else owed)

@@ -81,7 +81,7 @@ class _GraphLearner(Learner):
 
     def create_checkpoint(self) -> dict[str, Any]:
         return super().create_checkpoint() | {
-            "noise_injection_seed": np.uint64(self._noise_seed),
+            "noise_injection_seed": self._noise_seed,
             "master_parameter_updated": False,
             "smoothed_gradients": [np.zeros((), parameter.dtype) for parameter in self.parameters],
             "update_state": [variable.value for variable in self._state],

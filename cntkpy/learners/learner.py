@@ -132,9 +132,9 @@ class Learner(metaclass=ABCMeta):  # noqa: B024
 
     def create_checkpoint(self) -> dict[str, Any]:
         """A copy of the learner's state, under the keys of CNTK's checkpoints."""
-        counts = {key: np.uint64(getattr(self, name)) for key, name in _COUNTS.items()}
+        counts = {key: getattr(self, name) for key, name in _COUNTS.items()}
         rate = self._learning_rate_schedule.serialize()
-        return {"type": "Learner", "version": np.uint64(3), **counts, "learnig_rate_schedule": rate}
+        return {"type": "Learner", "version": 3, **counts, "learnig_rate_schedule": rate}
 
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
         """Go on from what `create_checkpoint` gave, with its learning rate."""

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from cntkpy import _ir as ir
 from cntkpy.learners.builtin import BuiltinLearner, Rule
 from cntkpy.learners.schedules import Schedule
@@ -33,7 +35,7 @@ def _averaged(step: Any, scale: ir.Node, is_averaged: bool) -> ir.Node:
 
 def plain() -> Rule:
     def update(step: Any, weight: ir.Node, gradient: ir.Node) -> list[ir.Node]:
-        return [weight + -step.rate * gradient]
+        return [weight - step.rate * gradient]
 
     return Rule(update, row_update=update, is_plain=True)
 
@@ -136,7 +138,9 @@ def rmsprop(gamma: float, growth: float, shrinkage: float, most: float, least: f
         is_first, kept = f.equal(step.count, 1), ir.literal(gamma, weight.dtype)
         variance = kept * f.cond(is_first, square, variance) + (1 - kept) * square
         sign, sizes = f.greater(gradient, 0) - f.less(gradient, 0), f.cond(is_first, 0.02, sizes)
-        sizes = f.cond(f.greater(signs * sign, 0), f.min(sizes * growth, most), f.max(sizes * shrinkage, least))
+        # Without a finite limit the sizes overflow within a hundred steps, and the weights become NaN.
+        limit = min(most, float(np.finfo(weight.dtype).max) / 1e10)
+        sizes = f.cond(f.greater(signs * sign, 0), f.min(sizes * growth, limit), f.max(sizes * shrinkage, least))
         scale = sizes / f.sqrt(variance + 1e-6)
         return [weight - _averaged(step, scale, is_averaged) * (gradient * scale), variance, sign, sizes]
 

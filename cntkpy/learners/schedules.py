@@ -70,9 +70,9 @@ class Schedule:
         """As in a checkpoint."""
         return {
             "type": "TrainingParameterSchedule",
-            "version": np.uint64(2),
-            "epoch_size": np.uint64(self.epoch_size),
-            "ref_mb_size": np.uint64(self.minibatch_size),
+            "version": 2,
+            "epoch_size": self.epoch_size,
+            "ref_mb_size": self.minibatch_size,
             "schedule": {str(end): value for end, value in zip(self.ends, self.values, strict=True)},
         }
 

@@ -110,7 +110,7 @@ class DistributedLearner:
         return self._communicator
 
     def create_checkpoint(self) -> dict[str, Any]:
-        samples = np.uint64(self._learner.total_number_of_samples_seen)
+        samples = self._learner.total_number_of_samples_seen
         return {"localLearners": self._learner.create_checkpoint(), "totalNumberOfSamplesSeen": samples}
 
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
@@ -154,8 +154,8 @@ class _BlockMomentumLearner(DistributedLearner):
     def create_checkpoint(self) -> dict[str, Any]:
         return {
             "base": super().create_checkpoint(),
-            "localTotalNumSamplesSeen": np.uint64(self.total_number_of_samples_seen),
-            "block_samples": np.uint64(self._filled),
+            "localTotalNumSamplesSeen": self.total_number_of_samples_seen,
+            "block_samples": self._filled,
             "block_starts": [array.copy() for array in self._starts],
             "block_velocities": [array.copy() for array in self._velocities],
         }

@@ -1,5 +1,6 @@
 """Trains a model one minibatch at a time."""
 
+import os
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from operator import attrgetter
@@ -10,16 +11,21 @@ import numpy as np
 from cntkpy import _ir as ir
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
 from cntkpy._core.executor import Plan
+from cntkpy._formats import dictionary
 from cntkpy._graph.accumulators import Accumulators
+from cntkpy._graph.axis import Axis
 from cntkpy._graph.function import Function, combine, variables_in
 from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.runner import Runner, Variant, present
 from cntkpy._graph.variables import Variable
+from cntkpy._graph.walk import DELAYS
 from cntkpy._runtime.executable import output_node
 from cntkpy._runtime.values import Value
-from cntkpy.eval.evaluator import Evaluator, as_function, counted_rows, listed
+from cntkpy.eval.evaluator import Evaluator, as_function, counted_rows, counted_variable, listed
 from cntkpy.io.minibatch import MinibatchData
 from cntkpy.learners import Learner
+from cntkpy.ops import reduce_sum
+from cntkpy.train import checkpoints
 
 __all__ = ["DataUnit", "Trainer"]
 
@@ -246,8 +252,70 @@ class Trainer(Evaluator):
         for writer in self._writers:
             writer.summarize_training()
 
-    def save_checkpoint(self, filename: Any, external_state: Mapping[str, Any] | None = None) -> None:
-        raise NotImplementedError("checkpoints need the model file format")
+    def print_node_timing(self) -> None:
+        """As `Function.print_node_timing`, for the loss and the metric."""
+        combine(self._criteria).print_node_timing()
 
-    def restore_from_checkpoint(self, filename: Any) -> dict[str, Any]:
-        raise NotImplementedError("checkpoints need the model file format")
+    def _saved_function(self) -> Function:
+        """The outputs of a checkpoint's model, which CNTK needs in just this order to restore it."""
+        outputs = list(self.model.outputs) if self.model else []
+        for criterion, name in zip(self._criteria, ("aggregateLoss", "aggregateEvalMetric"), strict=False):
+            outputs.append(criterion)
+            if criterion.dynamic_axes:
+                outputs.append(reduce_sum(criterion, Axis.all_axes(), name=name).output)
+            elif (counted := counted_variable(criterion)) not in (outputs if name == "aggregateLoss" else [criterion]):
+                outputs.append(counted)
+        return combine(outputs)
+
+    def _delays(self) -> list[Variable]:
+        return [x for x in self._main_runner.flow.order if x.call and x.call.operation.name in DELAYS]
+
+    def save_checkpoint(
+        self, filename: str | os.PathLike[str], external_state: Mapping[str, Any] | None = None
+    ) -> None:
+        """Write the model to `filename`, and the learners' state with your own to `filename` + ".ckp".
+
+        If the save fails or is cut off, the previous checkpoint of that name stays usable.
+
+        >>> x, w = C.input_variable(1), C.parameter(1)
+        >>> trainer = C.Trainer(None, x * w, C.sgd([w], 1))
+        >>> trainer.save_checkpoint("run", {"epoch": 3})
+        >>> _ = trainer.train_minibatch([[5]])
+        >>> trainer.restore_from_checkpoint("run"), w.value.tolist()
+        ({'epoch': 3}, [0.0])
+        """
+        state = {
+            "Version": 1,
+            "Learners": [learner.create_checkpoint() for learner in self.parameter_learners],
+            "ExternalState": dict(external_state or {}),
+            "DistributedState": {},
+            "CarriedState": {str(i): self._carried[x] for i, x in enumerate(self._delays()) if x in self._carried},
+        }
+        checkpoints.save(os.fspath(filename), self._saved_function(), state)
+
+    def restore_from_checkpoint(self, filename: str | os.PathLike[str]) -> dict[str, Any]:
+        """Go back to a checkpoint of a trainer like this one, and return its external state.
+
+        If it does not fit, or cannot be read, nothing changes.
+        """
+        model_file, state_file = checkpoints.files_of(os.fspath(filename))
+        state, learners = dictionary.load(state_file), self.parameter_learners
+        before = [learner.create_checkpoint() for learner in learners]
+        try:
+            with checkpoints.blaming(state_file):
+                if len(state["Learners"]) != len(learners):
+                    raise ValueError(f"it has {len(state['Learners'])} learners, and this trainer {len(learners)}")
+                external, arrays = checkpoints.plain(dict(state["ExternalState"])), dict(state.get("CarriedState", {}))
+                carried = {
+                    x: np.array(arrays[str(i)], x.dtype) for i, x in enumerate(self._delays()) if str(i) in arrays
+                }
+                for learner, saved in zip(learners, state["Learners"], strict=True):
+                    learner.restore_from_checkpoint(checkpoints.plain(saved))
+            with checkpoints.blaming(model_file):
+                self._saved_function().restore(model_file)
+        except BaseException:
+            for learner, saved in zip(learners, before, strict=True):
+                learner.restore_from_checkpoint(saved)
+            raise
+        self._carried = carried
+        return external

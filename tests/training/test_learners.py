@@ -48,6 +48,14 @@ def test_sparse_nesterov_without_momentum_is_plain_descent():
     assert w.value.tolist() == [[0], [-1]]
 
 
+def test_rmsprop_without_a_limit_does_not_overflow():
+    w = C.parameter(2)
+    learner = C.rmsprop([w], 0.5, 0.5, 3, 0.5, np.inf, 1e-8)
+    for _ in range(200):
+        learner.update({w: [1, -1]}, 1)
+    np.testing.assert_allclose(w.value, [-100, 100], rtol=1e-5)
+
+
 def test_update_takes_the_step_that_a_trainer_does():
     x, data = C.input_variable(3), np.arange(6, dtype=np.float32).reshape(2, 3)
     trained, updated = C.parameter(3, init=1), C.parameter(3, init=1)

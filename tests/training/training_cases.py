@@ -1,4 +1,4 @@
-"""Runs that both cntkpy and CNTK 2.7 can make. As a script under the latter, this writes recorded/training.json."""
+"""Runs that both cntkpy and CNTK 2.7 can make. As a script under the latter, this writes to recorded/."""
 
 import contextlib
 import io
@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import tempfile
 
 import numpy as np
@@ -59,13 +60,17 @@ LEARNER_CASES = [
 ]
 
 
+def reset_seeds(C, seed):
+    (C.cntk_py.reset_random_seed if C.__name__ == "cntk" else C._graph.initial_values.seeds.reset)(seed)
+
+
 def regression(C, learner, option, dtype="float32", is_sparse=False):
     """A trainer of a small linear model, and its inputs."""
     dtype, random = getattr(np, dtype), np.random.RandomState(1)
     x, y = C.input_variable(5, dtype, is_sparse=is_sparse), C.input_variable(2, dtype)
     w, b = (C.parameter(init=random.uniform(-1, 1, shape).astype(dtype), dtype=dtype) for shape in [(5, 2), 2])
     rate, options = OPTIONS[option](C)
-    C.cntk_py.reset_random_seed(5) if C.__name__ == "cntk" else C._graph.initial_values.seeds.reset(5)
+    reset_seeds(C, 5)
     z = C.times(x, w) + b
     return C.Trainer(z, C.squared_error(z, y), LEARNERS[learner](C, [w, b], rate, **options)), x, y
 
@@ -176,11 +181,42 @@ def log_lines(C, name):
     return re.sub(r"\d+\.\d{3}s \( *\d+\.\d samples/s\)", "TIME", text).split("\n")
 
 
+def checkpointed_session(C, folder, path, max_samples, seed=3):
+    """Trains a small network with every kind of state, from the checkpoint if there is one, and gives its values."""
+    reset_seeds(C, seed)
+    x, L = C.input_variable(1), C.layers
+    hidden = L.Sequential([L.Dense(3, C.tanh), L.BatchNormalization(), L.Dropout(0.25)])(3 * x - 1.5)
+    last = L.Dense(1)
+    z = last(hidden)
+    learners = [
+        C.adam(
+            hidden.parameters,
+            [0.5, 0.2, 0.1],
+            0.9,
+            variance_momentum=0.9,
+            epsilon=0.1,
+            gaussian_noise_injection_std_dev=0.01,
+        ),
+        C.rmsprop(last.parameters, C.learning_parameter_schedule([0.1, 0.05], 2, 20), 0.9, 1.2, 0.7, 1, 1e-4),
+    ]
+    trainer, source = C.Trainer(z, (C.squared_error(z, C.sin(x)), C.abs(z)), learners), counting_source(C, folder)
+    config = C.CheckpointConfig(path, 12) if path else None
+    C.training_session(trainer, source, 4, {x: source.streams.x}, None, max_samples, config).train()
+    return [float(number) for stored in z.parameters + z.constants for number in stored.value.ravel()]
+
+
 if __name__ == "__main__":
     import cntk
 
+    with tempfile.TemporaryDirectory() as folder:
+        checkpointed_session(cntk, folder, os.path.join(folder, "cntk.model"), 12)
+        for name in ("cntk.model", "cntk.model.ckp"):
+            shutil.copy(os.path.join(folder, name), os.path.dirname(RECORD))
+        uninterrupted = checkpointed_session(cntk, folder, None, 32)
+        resumed = checkpointed_session(cntk, folder, os.path.join(folder, "cntk.model"), 32)
+
     digits = {"float32": 7, "float64": 12}
     record = {" ".join(x): [float(f"{n:.{digits[x[2]]}g}") for n in learner_run(cntk, *x)] for x in LEARNER_CASES}
-    record.update({name: log_lines(cntk, name) for name in LOGS})
+    record.update({name: log_lines(cntk, name) for name in LOGS}, resumed=resumed, uninterrupted=uninterrupted)
     with open(RECORD, "w") as file:
         file.write("{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in record.items()) + "\n}\n")
