@@ -93,8 +93,3 @@ class Evaluator:
         self.accumulators.reset()
         for writer in self._writers:
             writer.summarize_test()
-
-    def print_node_timing(self) -> None:
-        """As `Function.print_node_timing`, for the metric."""
-        if self.evaluation_function is not None:
-            self.evaluation_function.print_node_timing()

@@ -252,10 +252,6 @@ class Trainer(Evaluator):
         for writer in self._writers:
             writer.summarize_training()
 
-    def print_node_timing(self) -> None:
-        """As `Function.print_node_timing`, for the loss and the metric."""
-        combine(self._criteria).print_node_timing()
-
     def _saved_function(self) -> Function:
         """The outputs of a checkpoint's model, which CNTK needs in just this order to restore it."""
         outputs = list(self.model.outputs) if self.model else []
