@@ -26,7 +26,7 @@ from cntkpy._graph.signatures import (
 from cntkpy._graph.signatures import required_parameters as required_parameters
 from cntkpy._graph.structure import Structure
 from cntkpy._graph.variables import Constant, Placeholder, Variable
-from cntkpy._graph.walk import calls_under, flow_of
+from cntkpy._graph.walk import calls_under, flow_of, leaves_under
 
 
 class ByVariable(dict[Variable, Any]):
@@ -106,7 +106,10 @@ class Function(Structure):
                 # A search that found nothing gives None, for which CNTK raises AttributeError.
                 kind = AttributeError if node is None else TypeError
                 raise kind(f"clone: substitutions map variables or functions to others; got {node!r}")
-        root, replaced = clone_graph(self._call, CloneMethod(method), _variable_map(substitutions or {}))
+        given = _variable_map(substitutions or {})
+        # An input that a replacement also reads stays one input.
+        shared = {x: x for new in given.values() if new.call for x in leaves_under(new.call) if x.is_input}
+        root, replaced = clone_graph(self._call, CloneMethod(method), shared | given)
         return Function.of_call(root, signature=self._signature_after(replaced))
 
     def replace_placeholders(self, substitutions: Mapping[Any, Any]) -> "Function":

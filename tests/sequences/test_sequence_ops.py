@@ -162,6 +162,11 @@ def test_one_layer_derives_an_axis_for_each_use():
     assert_same((layer(x) - layer(-x)).eval({x: data}), [x.sum(0) for x in data])
 
 
+def test_a_clone_shares_the_inputs_that_its_replacements_read():
+    x, y, other = variable(), variable(), variable(sequence_axis=C.Axis("other"))
+    assert set((x * y).clone("share", {x: C.reconcile_dynamic_axes(other, y)}).arguments) == {other, y}
+
+
 def test_axes_that_do_not_fit_are_refused():
     x, y, batch = variable(), variable(sequence_axis=C.Axis("y")), C.input_variable((2, 3), np.float64)
     for build in (lambda: x + y, lambda: C.splice(x, y), lambda: S.last(batch), lambda: C.unpack_batch(x)):
