@@ -1,33 +1,57 @@
-"""One operation at a time, through `Function.eval`, on a batch of matrices."""
+"""Single operations and small layers through CNTK's API. `operations_torch` has the same cases."""
 
-import importlib
+import numpy as np
 
-from workloads import uniform
-
-# For cntkpy, then for PyTorch. `m` is the library.
-OPERATIONS = {
-    "sigmoid": (lambda m, x: m.sigmoid(x),) * 2,
-    "log": (lambda m, x: m.log(x),) * 2,
-    "sin": (lambda m, x: m.sin(x),) * 2,
-    "atanh": (lambda m, x: m.atanh(x),) * 2,
-    "pow": (lambda m, x: m.pow(x, x),) * 2,
-    "softmax": (lambda m, x: m.softmax(x, 1), lambda m, x: x.softmax(2)),
-    "softmax, first axis": (lambda m, x: m.softmax(x, 0), lambda m, x: x.softmax(1)),
-    "sum": (lambda m, x: m.reduce_sum(x, 1), lambda m, x: x.sum(2)),
-    "max, first axis": (lambda m, x: m.reduce_max(x, 0), lambda m, x: x.amax(1)),
-    "log-sum-exp": (lambda m, x: m.reduce_log_sum_exp(x, 1), lambda m, x: x.logsumexp(2)),
-    "argmax": (lambda m, x: m.argmax(x, 1), lambda m, x: x.argmax(2)),
-    "top 5": (lambda m, x: m.top_k(x, 5), lambda m, x: x.topk(5)),
-    "transpose": (lambda m, x: m.swapaxes(x, 0, 1), lambda m, x: x.transpose(1, 2).contiguous()),
-    "splice": (lambda m, x: m.splice(x, x), lambda m, x: m.cat([x, x], 2)),
-    "batched product": (lambda m, x: m.times_transpose(x, x), lambda m, x: x @ x.transpose(1, 2)),
-}
+from workloads import cntk_api, uniform
 
 
-def operation(peer, name, shape):
-    library, data = importlib.import_module(peer), uniform(*shape) * 0.4 + 0.5
-    if peer == "torch":
-        tensor, function = library.from_numpy(data), OPERATIONS[name][1]
-        return lambda: function(library, tensor)
-    model = OPERATIONS[name][0](library, library.input_variable(shape[1:]))
-    return lambda: model.eval(data)
+def indices(count, limit):
+    return np.random.RandomState(0).randint(limit, size=count)
+
+
+def evaluate(peer, case, shape):
+    C = cntk_api(peer)
+    x = C.input_variable(tuple(shape[1:]))
+    function = {
+        "top_k": lambda: C.top_k(x, 10),
+        "layer normalization": lambda: C.layers.LayerNormalization()(x),
+        "selu": lambda: C.selu(x),
+        "sin": lambda: C.sin(x),
+        "pow": lambda: C.pow(x + 2, 1.5),
+        "reduce_l2": lambda: C.reduce_l2(x, -1),
+        "argmax": lambda: C.argmax(x, 0),
+        "reflect pad": lambda: C.pad(x, [(0, 0), (2, 2), (2, 2)], C.ops.REFLECT_PAD),
+        "depth_to_space": lambda: C.depth_to_space(x, 2),
+        "normal": lambda: C.random.normal_like(x),
+    }[case]()
+    arguments = {x: uniform(*shape)}
+    return lambda: function.eval(arguments)
+
+
+def sgd_step(C, loss, minibatch):
+    trainer = C.Trainer(None, (loss, None), [C.sgd(loss.parameters, 0.001)])
+    return lambda: trainer.train_minibatch(minibatch)
+
+
+def train_residual(peer, width, batch):
+    C = cntk_api(peer)
+    L, x = C.layers, C.input_variable(width)
+    blocks = L.For(
+        range(3), lambda: L.ResNetBlock(L.Sequential([L.LayerNormalization(), L.Dense(width, C.relu), L.Dropout(0.3)]))
+    )
+    return sgd_step(C, C.reduce_l2(blocks(x)), {x: uniform(batch, width)})
+
+
+def train_lookup(peer, how, words, width, batch):
+    C = cntk_api(peer)
+    x, table = C.input_variable(()), C.parameter((words, width), C.uniform(1))
+    rows = C.gather(table, x) if how == "gather" else C.times(C.one_hot(x, words, True), table)
+    return sgd_step(C, C.reduce_sum(rows * rows), {x: indices(batch, words).astype(np.float32)})
+
+
+def train_nce(peer, words, width, batch):
+    C = cntk_api(peer)
+    x, y = C.input_variable(width), C.input_variable(words, is_sparse=True)
+    weights, biases = C.parameter((words, width), C.uniform(0.1)), C.parameter((words, 1))
+    loss = C.nce_loss(weights, biases, x, y, np.ones(words, np.float32), 64)
+    return sgd_step(C, loss, {x: uniform(batch, width), y: C.Value.one_hot(indices(batch, words).tolist(), words)})
