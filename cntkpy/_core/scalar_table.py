@@ -70,8 +70,7 @@ _TABLE = [
         "elementwise_quotient", 2, "when(eq(y, zero), zero, x / y)", lambda f, dy, out, x, y: (dy / y, -dy * out / y)
     ),
     ScalarOp("log_sum", 2, "log_add(x, y)", lambda f, dy, out, x, y: (dy * f.sigmoid(x - y), dy * f.sigmoid(y - x))),
-    # CNTK defines 0 to a negative power as 0.
-    ScalarOp("pow", 2, "when(eq(x, zero), truth(eq(y, zero)), each_pow(x, y))", _pow_gradient),
+    ScalarOp("pow", 2, "power(x, y)", _pow_gradient),
     ScalarOp("max", 2, "larger(x, y)", _extreme_gradient),
     ScalarOp("min", 2, "smaller(x, y)", _extreme_gradient),
     ScalarOp(

@@ -83,3 +83,26 @@ cdef inline vec log_add(vec x, vec y) noexcept nogil:
     cdef bits high = lt(splat(0.41421356), u)
     cdef vec s = when(high, u - one, u) / (u + when(high, splat(3), splat(2)))
     return larger(x, y) + (twice_atanh(s) + when(high, splat(0.6931471805599453), zero))
+
+
+cdef inline vec fractional_power(vec x, vec y) noexcept nogil:
+    """For a positive normal x. Its binary exponent is raised apart from the rest, which keeps the error small."""
+    cdef vec n = exponent_of(x * splat(0.7071067811865476)) + one
+    cdef vec m = times_power_of_two(x, -n), whole = nearest_whole(y * n)
+    cdef vec rest = (y * n - whole) * splat(0.6931471805599453) + y * twice_atanh((m - one) / (m + one))
+    return when(eq(y, splat(0.5)), root(x), times_power_of_two(exponential(rest), whole))
+
+
+cdef inline vec power(vec x, vec y) noexcept nogil:
+    """Small whole and fractional exponents stay in vectors. As in CNTK, 0 to a negative power is 0."""
+    cdef vec square = x * x
+    cdef vec result = when(lt(y, splat(2)), x, when(lt(y, splat(3)), square, square * x))
+    cdef bits is_whole = eq(y, nearest_whole(y)), is_zero = eq(x, zero) | eq(y, zero)
+    cdef bits is_done = is_zero | (is_whole & le(one, y) & le(y, splat(3)))
+    cdef bits is_moderate = le(magnitude(y), splat(3)) & le(splat(1e-12), x) & le(x, splat(1e12))
+    cdef bits is_fraction = is_moderate & ne(y, nearest_whole(y))
+    if across(plus, truth(is_done)) < LANES:
+        result = when(is_done, result, fractional_power(x, y))
+        if across(plus, truth(is_done | is_fraction)) < LANES:
+            result = when(is_done | is_fraction, result, each_pow(x, y))
+    return when(is_zero, truth(eq(y, zero)), result)
