@@ -24,7 +24,7 @@ def operation(measure):
             for case in ("top_k", "layer normalization", "selu", "sin", "pow", "reduce_l2", "normal")
             for shape in MATRICES
         ),
-        *((case, shape) for case in ("argmax", "reflect pad", "depth_to_space") for shape in IMAGES),
+        *((case, shape) for case in ("argmax", "softmax", "reflect pad", "depth_to_space") for shape in IMAGES),
     ],
     ids=str,
 )

@@ -20,6 +20,7 @@ def evaluate(peer, case, shape):
         "pow": lambda: C.pow(x + 2, 1.5),
         "reduce_l2": lambda: C.reduce_l2(x, -1),
         "argmax": lambda: C.argmax(x, 0),
+        "softmax": lambda: C.softmax(x, 0),
         "reflect pad": lambda: C.pad(x, [(0, 0), (2, 2), (2, 2)], C.ops.REFLECT_PAD),
         "depth_to_space": lambda: C.depth_to_space(x, 2),
         "normal": lambda: C.random.normal_like(x),

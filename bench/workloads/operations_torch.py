@@ -18,6 +18,7 @@ def evaluate(case, shape):
         "pow": lambda: (x + 2).pow(1.5),
         "reduce_l2": lambda: x.norm(dim=-1),
         "argmax": lambda: x.argmax(1),
+        "softmax": lambda: x.softmax(1),
         "reflect pad": lambda: functional.pad(x, (2, 2, 2, 2), "reflect"),
         "depth_to_space": lambda: functional.pixel_shuffle(x, 2),
         "normal": lambda: torch.randn_like(x),

@@ -1,8 +1,10 @@
 """Dense matrix products, and finding the sparse ones in a gradient."""
 
+from cntkpy._ir.elementwise import scalar
 from cntkpy._ir.nodes import Kind, Node, Primitive, Type, common_dtype, common_rows, require
+from cntkpy._ir.selection import MAX_CLASSES, PUT, one_hot
 from cntkpy._ir.sparse import SPARSE_GRADIENT, dense
-from cntkpy._ir.views import RESHAPE, transpose
+from cntkpy._ir.views import RESHAPE, reshape, transpose
 
 _MOST_SPARSE_TERMS = 16
 
@@ -38,14 +40,21 @@ def product(a: Node, b: Node, summed: bool = False) -> Node:
     return PRODUCT(a, b, summed=summed and common_rows(a, b) is not None)
 
 
-def sparse_terms(gradient: Node) -> list[tuple[Node, ...]]:
-    """The pairs (x, dy) if the gradient is a sum of ``x.T @ dy`` with each x sparse; else nothing."""
+def sparse_terms(gradient: Node, with_lookups: bool = False) -> list[tuple[Node, ...]]:
+    """The pairs (x, dy) if the gradient is a sum of ``x.T @ dy`` with each x sparse; else nothing.
+
+    `with_lookups` counts the gradient of a `take` from one table as such a term.
+    """
     terms: list[tuple[Node, ...]] = []
     pending = [gradient]
     while pending and len(terms) < _MOST_SPARSE_TERMS:
         node = pending.pop()
         if node.op is SPARSE_GRADIENT and node.size == gradient.size:
             terms.append(node.inputs)
+        elif with_lookups and node.op is PUT and node.options["axis"] == 0 and node.shape[0] <= MAX_CLASSES:
+            items, positions = node.inputs
+            rows = one_hot(scalar.max(positions, 0), node.shape[0])
+            terms.append((rows, reshape(items, (*positions.shape, node.size // node.shape[0]))))
         elif node.op is RESHAPE or node.op.name == "sum":
             pending += node.inputs
         else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cntkpy._core.storage import Storage
 from cntkpy._ir.leaves import literal, state
-from cntkpy._ir.nodes import Kind, Node, Primitive, Type, common_dtype, common_rows, require
+from cntkpy._ir.nodes import INDEX, Kind, Node, Primitive, Type, common_dtype, common_rows, require
 from cntkpy._ir.sparse import dense
 from cntkpy._ir.views import broadcast
 
@@ -54,6 +54,7 @@ TOP_K = Primitive(
     Kind.KERNEL,
     lambda scores, k: scores.type._replace(shape=(*scores.shape[:-1], k)),
     kernel_options=lambda node: (node.inputs[0].shape[-1], node.shape[-1]),
+    scratch=lambda node: Type(INDEX, (node.shape[-1], 2)),
 )
 COUNT_UP = Primitive("count_up", Kind.KERNEL, lambda type: type)
 

@@ -155,7 +155,8 @@ class BuiltinLearner(Learner):
         targets = [ir.state(storage) for storage in (parameter.storage, *self._state_of(parameter))]
         # CNTK refuses sparse gradients with L2 or without a row update. They are then as dense ones.
         is_by_row = self._rule.row_update and not self._options.l2_regularization_weight
-        terms = sparse_terms(gradient) if is_by_row else []
+        # The gradient of `gather` is dense in CNTK. Only plain descent gives the same numbers row by row.
+        terms = sparse_terms(gradient, with_lookups=self._rule.is_plain) if is_by_row else []
         owed = None
         if self._rule.idle_decay is not None:
             fresh = Storage.holding(np.ones((terms[0][0].shape[-1], 1), parameter.dtype)) if terms else None

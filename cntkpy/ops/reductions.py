@@ -1,6 +1,7 @@
 """Operations along axes: reductions, the positions of extremes, and softmax."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any, Protocol
 
 from cntkpy import _ir as ir
@@ -29,6 +30,7 @@ __all__ = [
 ]
 
 FOLDS = {"Sum": "sum", "Mean": "sum", "Max": "max", "Min": "min", "Prod": "product", "LogSum": "log_sum"}
+_LEAST_LINE = 16
 
 
 def along_last_axis(compute: Callable[..., ir.Node], axis: Any, *operands: ir.Node) -> ir.Node:
@@ -38,6 +40,16 @@ def along_last_axis(compute: Callable[..., ir.Node], axis: Any, *operands: ir.No
     position = static_index(axis, rank)
     order[position], order[-1] = order[-1], order[position]
     return ir.transpose(compute(*(ir.transpose(operand, order) for operand in operands)), order)
+
+
+def _argmax_along(x: ir.Node, axis: int) -> ir.Node:
+    # With long lines after the axis, two reductions beat moving the axis to the end.
+    if prod(x.shape[axis + 1 :]) < _LEAST_LINE:
+        return along_last_axis(ir.argmax, axis, x)
+    x, size = ir.detach(ir.dense(x)), x.shape[axis]
+    places = ir.count_up(ir.Type(x.dtype, (size, *[1] * len(x.shape[axis + 1 :]))))
+    is_best = ir.scalar.equal(x, ir.reduce(x, [axis], fold="max")) + ir.scalar.not_equal(x, x)
+    return ir.reduce(ir.scalar.cond(is_best, places, size), [axis], fold="min")
 
 
 def _reduce(x: ir.Node, axes: tuple[Any, ...], keepdims: bool, reduction: str) -> ir.Node:
@@ -55,7 +67,7 @@ def _reduce(x: ir.Node, axes: tuple[Any, ...], keepdims: bool, reduction: str) -
         raise ValueError("the position of an extreme is along one static axis, or in the whole sample")
     else:
         x = x if reduction == "Argmax" else -x
-        result = ir.argmax(ir.reshape(x, (x.size,))) if every else along_last_axis(ir.argmax, axes[0], x)
+        result = ir.argmax(ir.reshape(x, (x.size,))) if every else _argmax_along(x, *static)
     if reduction == "Mean":
         count = x.size // result.size
         result = result / (ir.sum_all(ir.filled(count, ir.Type(x.dtype, (), x.rows))) if over_rows else count)

@@ -6,9 +6,9 @@ from gradient_check import check_gradients
 import cntkpy as C
 
 
-@pytest.mark.parametrize(("width", "k"), [(1, 1), (5, 5), (37, 4), (1000, 1), (1000, 70)])
+@pytest.mark.parametrize(("width", "k"), [(1, 1), (5, 5), (37, 4), (1000, 1), (1000, 70), (70000, 66000)])
 def test_top_k_with_ties(width, k):
-    scores = np.random.default_rng(width).integers(0, 50, (40, width)).astype(np.float32)
+    scores = np.random.default_rng(width).integers(0, 50, (40 if width < 2000 else 2, width)).astype(np.float32)
     top = C.top_k(C.input_variable(width), k)
     values, positions = (top.eval(scores)[output] for output in top.outputs)
     np.testing.assert_array_equal(positions, np.argsort(-scores, kind="stable")[:, :k])
@@ -17,6 +17,8 @@ def test_top_k_with_ties(width, k):
 
 def test_top_k_ranks_nan_first_as_argmax_does():
     scores = [1, -np.inf, np.nan, np.inf, np.nan, -np.inf]
+    assert C.argmax(np.tile(scores, (16, 1)).T, 0).eval().tolist() == [[2] * 16]
+    assert C.top_k([-0.0, 0, -0.0, -1], 3).outputs[1].eval().tolist() == [0, 1, 2]
     assert C.top_k(scores, 6).outputs[1].eval().tolist() == [2, 4, 3, 0, 1, 5]
 
 
@@ -57,6 +59,20 @@ def test_a_sparse_one_hot_trains_as_sparse_data_does(make_learner):
     np.testing.assert_allclose(*tables, 1e-6)
     is_moved = (tables[1] != C.parameter((9, 4), C.uniform(1, seed=1)).value).any(1)
     assert np.flatnonzero(is_moved).tolist() == [0, 1, 2, 3, 5, 7]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"gradient_clipping_threshold_per_sample": 0.1}, {"l1_regularization_weight": 0.1}]
+)
+def test_descent_on_gathered_rows_is_that_of_a_dense_product(options):
+    x, tables = C.input_variable(2), []
+    for look_up in (C.gather, lambda table, x: C.times(C.one_hot(x, 5), table, 2)):
+        table = C.parameter((5, 2, 3), C.uniform(1, seed=1))
+        trainer = C.Trainer(None, C.reduce_sum(C.exp(look_up(table, x))), [C.sgd([table], 0.1, **options)])
+        for _ in range(3):
+            trainer.train_minibatch({x: [[3, 0], [3, 1]]})
+        tables.append(table.value)
+    np.testing.assert_allclose(*tables, 1e-5)
 
 
 def test_positions_in_a_recurrence():

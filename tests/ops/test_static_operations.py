@@ -79,6 +79,7 @@ CASES = {
     "hard_sigmoid": (lambda x: C.hard_sigmoid(x, 1.1, 0.4), lambda x: (1.1 * x + 0.4).clip(0, 1)),
     "softmax_axis": (lambda x: C.softmax(x, 0), lambda x: softmax(x, 0)),
     "log_softmax": (C.log_softmax, lambda x: log_softmax(x, -1)),
+    "argmax_across_lines": (lambda x: C.argmax(C.reshape(x, (3, 16)), 0), lambda x: x.reshape(3, 16).argmax(0)[None]),
     "hardmax": (C.hardmax, lambda x: x == x.max()),
     "argmin_axis": (lambda x: C.argmin(x, 0), lambda x: x.argmin(0, keepdims=True)),
     "reshape": (lambda x: C.reshape(x, (-1, 3), 1), lambda x: x.reshape(4, 4, 3)),
@@ -201,6 +202,18 @@ def test_cast_passes_gradients_back_in_their_own_type():
     x = C.input_variable(2, needs_gradient=True)
     gradient = (C.cast(x, np.float64) * C.parameter(init=np.array([3.0, 4.0]))).grad({x: [[1, 2]]})
     np.testing.assert_array_equal(gradient, np.float32([[3, 4]]), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_accuracy_of_pow(dtype):
+    random = np.random.default_rng(0)
+    base = np.concatenate([10 ** random.uniform(-13, 13, 3000), random.uniform(-3, 3, 1000), [np.inf, np.nan, 9, 1]])
+    exponent = np.array([[*random.uniform(-2.8, 2.8, 30), -2, -1, 0, 0.5, 1, 2, 3, 4, 7.5, np.inf, np.nan]], dtype).T
+    with np.errstate(all="ignore"):
+        wanted = (base.astype(dtype).astype(np.longdouble) ** exponent).astype(dtype)
+    found = C.pow(C.constant(base, dtype=dtype), exponent).eval()
+    np.testing.assert_allclose(found, wanted, 32 * np.finfo(dtype).eps, np.finfo(dtype).tiny)
+    assert C.pow([9, 3, 3, 0, 0], [0.5, 2, 3, 0, -1]).eval().tolist() == [3, 9, 27, 1, 0]
 
 
 def test_straight_through():

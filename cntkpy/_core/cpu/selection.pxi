@@ -1,5 +1,8 @@
 # Choosing elements by positions that users give, or get, as real numbers. Operands are contiguous.
 
+from libc.stdint cimport INT64_MAX
+
+
 cdef int one_hot_kernel(const Call* call, Team* team) noexcept nogil:
     """A sparse row for each position; it is empty if the position is outside the width.
 
@@ -92,52 +95,69 @@ cdef int put_kernel(const Call* call, Team* team) noexcept nogil:
     return 0
 
 
-cdef inline bint ranks_lower(const real* scores, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
-    """NaN ranks highest, and of equal scores the earlier."""
-    if scores[a] < scores[b] or scores[a] > scores[b]:
-        return scores[a] < scores[b]
-    if (scores[a] != scores[a]) == (scores[b] != scores[b]):
-        return a > b
-    return scores[b] != scores[b]
+cdef struct Ranked:
+    int64_t order  # the score, as an integer that sorts the same way
+    int64_t position
 
 
-cdef inline void sift_down(
-    const real* scores, real* heap, Py_ssize_t count, Py_ssize_t place, Py_ssize_t position
-) noexcept nogil:
-    """Put a position at or below `place` in a heap whose root ranks lowest."""
+cdef inline Ranked ranked(real score, Py_ssize_t position) noexcept nogil:
+    """NaN ranks highest, and -0 with 0."""
+    cdef double value = <double>score + 0.0 if score == score else NAN
+    cdef int64_t order
+    memcpy(&order, &value, sizeof(order))
+    return Ranked(order ^ ((order >> 63) & INT64_MAX), position)
+
+
+cdef inline bint is_lower(Ranked a, Ranked b) noexcept nogil:
+    return (a.order < b.order) | ((a.order == b.order) & (a.position > b.position))
+
+
+cdef inline void sift_down(Ranked* heap, Py_ssize_t count, Py_ssize_t place, Ranked item) noexcept nogil:
+    """Put an item at or below `place` in a heap whose root is the lowest."""
     cdef Py_ssize_t child
     while 2 * place + 1 < count:
         child = 2 * place + 1
-        if child + 1 < count and ranks_lower(scores, <Py_ssize_t>heap[child + 1], <Py_ssize_t>heap[child]):
-            child += 1
-        if not ranks_lower(scores, <Py_ssize_t>heap[child], position):
+        child += is_lower(heap[min(child + 1, count - 1)], heap[child])
+        if not is_lower(heap[child], item):
             break
         heap[place], place = heap[child], child
-    heap[place] = <real>position
+    heap[place] = item
 
 
-cdef void top_k_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t i, position, count = call.options[1], start = count
-    cdef real* heap = line_of(call, 0, line, count)
-    cdef const real* scores = line_of(call, 1, line, width)
-    cdef vec lowest
+cdef void top_k_line(real* result, const real* scores, Py_ssize_t width, Ranked* heap, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i, start = count
+    cdef real lowest
     for i in range(count - 1, -1, -1):
-        sift_down(scores, heap, count, i, i)
+        sift_down(heap, count, i, ranked(scores[i], i))
+    lowest = scores[heap[0].position]
     while start < width:
-        lowest = splat(scores[<Py_ssize_t>heap[0]])
-        if across(plus, truth(le(load_scores(scores + start, width - start), lowest))) < LANES:
+        if across(plus, truth(le(load_scores(scores + start, width - start), splat(lowest)))) < LANES:
             for i in range(start, min(width, start + LANES)):
-                if ranks_lower(scores, <Py_ssize_t>heap[0], i):
-                    sift_down(scores, heap, count, 0, i)
+                if not scores[i] <= lowest and is_lower(heap[0], ranked(scores[i], i)):
+                    sift_down(heap, count, 0, ranked(scores[i], i))
+                    lowest = scores[heap[0].position]
         start += LANES
-    for i in range(count - 1, 0, -1):
-        position, heap[i] = <Py_ssize_t>heap[i], heap[0]
-        sift_down(scores, heap, i, 0, position)
+    for i in range(count - 1, -1, -1):
+        result[i] = <real>heap[0].position
+        sift_down(heap, i, 0, heap[i])
+
+
+cdef void top_k_share(void* argument, Share* share) noexcept nogil:
+    cdef const Call* call = <Call*>argument
+    cdef Py_ssize_t line, width = call.options[0], count = call.options[1], lines = elements(&call.operands[1]) // width
+    cdef Ranked* heap = <Ranked*>(share.scratch if share.count > 1 else call.operands[2].data)
+    for line in range(share_start(share, lines), share_stop(share, lines)):
+        top_k_line(line_of(call, 0, line, count), line_of(call, 1, line, width), width, heap, count)
 
 
 cdef int top_k_kernel(const Call* call, Team* team) noexcept nogil:
-    """The positions of each line's k highest scores, highest first. Operands: result, scores. Options: the width; k."""
-    return each_line(call, team, top_k_line, elements(&call.operands[1]) // call.options[0])
+    """The positions of each line's k highest scores, highest first.
+
+    Operands: result, scores, room for k Ranked. Options: the width; k.
+    """
+    cdef Py_ssize_t shares = shares_for(team, elements(&call.operands[1]) + 32 * elements(&call.operands[0]), 4096)
+    team.run(team, top_k_share, <void*>call, shares if call.options[1] * sizeof(Ranked) <= SCRATCH_BYTES else 1)
+    return 0
 
 
 cdef int count_up_kernel(const Call* call, Team* team) noexcept nogil:
