@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from cntkpy import _ir as ir
 from cntkpy._compiler.caching import unchanging
 from cntkpy._compiler.loops import find_loops
+from cntkpy._ir.convolution import CONVOLVE, WINOGRAD, in_panels
 from cntkpy._ir.products import PACK, PRODUCT
 
 
@@ -14,6 +15,8 @@ def pack_weights(roots: Sequence[ir.Node]) -> list[ir.Node]:
     packed: dict[ir.Node, ir.Node] = {}
 
     def rule(node: ir.Node, original: ir.Node) -> ir.Node:
+        if node.op in (CONVOLVE, WINOGRAD):
+            return in_panels(node)
         if node.op is not PRODUCT or node.inputs[1].rows is not None or original in kept:
             return node
         # A matrix of a few columns is multiplied by dot products (cpu/dots.pxi), as it is.

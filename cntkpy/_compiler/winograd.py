@@ -22,8 +22,9 @@ from cntkpy._ir.convolution import (
 # With fewer channels the sums cost more than is saved. With more, the components outgrow a thread's scratch.
 LEAST_CHANNELS = 16
 MOST_CHANNEL_BYTES = 1024
-# The weights grow by 16/9 and have to be made, which a small image does not repay.
-MOST_CHANNEL_PAIRS_PER_PIXEL = 64
+# The weights grow by 16/9 and have to be made. If they are many, a small image does not repay that.
+FEW_CHANNEL_PAIRS = 4096
+LEAST_PIXELS = 144
 
 
 def use_winograd(roots: Sequence[ir.Node]) -> Sequence[ir.Node]:
@@ -46,7 +47,7 @@ def _gains(node: ir.Node) -> bool:
         and channels[0] == node.inputs[0].shape[-1]
         and min(channels) >= LEAST_CHANNELS
         and max(channels) * node.dtype.itemsize <= MOST_CHANNEL_BYTES
-        and prod(channels) <= MOST_CHANNEL_PAIRS_PER_PIXEL * prod(counts(windows))
+        and (prod(channels) <= FEW_CHANNEL_PAIRS or prod(counts(windows)) >= LEAST_PIXELS)
     )
 
 

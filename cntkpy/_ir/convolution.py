@@ -7,7 +7,7 @@ which is also the gradient of the image, is a convolution too.
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from cntkpy._ir.leaves import filled
@@ -18,6 +18,7 @@ from cntkpy._ir.views import concat, reshape, slice_axis, transpose
 # As in cpu/patches.pxi.
 STAGE_BYTES = 524288
 MOST_PIXELS = 4096
+PANEL_WIDTH = 64
 # The inputs that the compiler may add after the weights, in this order. Tile, in cpu/tile.pxi, says what they do.
 EXTRAS = ("bias", "addend", "gate")
 # Threads sum their own copies of a gradient of the weights, as many as fit in this many elements.
@@ -69,7 +70,7 @@ def framed(x: Node, axis: int, start: int, size: int) -> Node:
     return concat(before + ([slice_axis(x, axis, start + first, stop - first)] if stop > first else []) + after, axis)
 
 
-def _convolve_type(x: Node, weights: Node, *others: Node, windows: Windows, **epilogue: object) -> Type:
+def _convolve_type(x: Node, weights: Node, *others: Node, windows: Windows, **added: object) -> Type:
     require(weights.rows is None, "the kernel cannot have dynamic axes")
     (*sizes, inputs, outputs), channels = weights.shape, x.shape[-1]
     fits = sizes == [window.size for window in windows] and len(x.shape) == len(windows) + 1
@@ -90,7 +91,8 @@ def _convolve_gradient(dy: Node, node: Node, x: Node, weights: Node) -> list[Nod
 
 def _kernel_options(node: Node) -> list[int]:
     flags = [name in node.options.get("extras", ()) for name in EXTRAS]
-    return [*flags, node.options.get("rectified", False), *chain(*node.options["windows"])]
+    flags += [node.options.get(name, False) for name in ("rectified", "in_panels")]
+    return [*flags, *chain(*node.options["windows"])]
 
 
 def _partial_gradients(node: Node) -> Type | None:
@@ -135,31 +137,54 @@ def convolve(x: Node, weights: Node, windows: Sequence[Window]) -> Node:
     return CONVOLVE(x, dense(weights), windows=windows)
 
 
-def _without_dilation(weights: Node, axis: int, window: Window) -> Node:
-    before, after = weights.shape[:axis], weights.shape[axis + 1 :]
-    spaced = framed(reshape(weights, (*before, window.size, 1, *after)), axis + 1, 0, window.dilation)
-    return slice_axis(reshape(spaced, (*before, window.size * window.dilation, *after)), axis, 0, window.reach)
+def in_panels(node: Node) -> Node:
+    """A convolution with many outputs, its weights reordered so that each panel of outputs is read straight through."""
+    x, weights, *extras = node.inputs
+    *terms, outputs = weights.shape
+    if outputs % PANEL_WIDTH or outputs == PANEL_WIDTH or terms[-1] != x.shape[-1]:
+        return node
+    panels = reshape(weights, (*terms, outputs // PANEL_WIDTH, PANEL_WIDTH))
+    panels = transpose(panels, [len(terms), *range(len(terms)), len(terms) + 1])
+    return node.op(x, reshape(panels, weights.shape), *extras, **node.options, in_panels=True)
+
+
+def _interleaved_phases(y: Node, weights: Node, windows: Sequence[Window], shape: Sequence[int], axis: int) -> Node:
+    """The transposed convolution, with one of stride 1 for each phase along an axis."""
+    size, stride, dilation, start, count = windows[axis]
+    step, before, after = stride // gcd(stride, dilation), tuple(shape[:axis]), tuple(shape[axis + 1 :])
+    length, parts, done = -(-shape[axis] // stride), [], 0
+    for phase, tap in sorted(((start + tap * dilation) % stride, tap) for tap in range(min(size, step))):
+        own = Window(
+            len(range(tap, size, step)), 1, dilation * step // stride, (start + tap * dilation) // stride, count
+        )
+        taps = slice_axis(weights, axis, tap, own.size, step)
+        part = convolve_transposed(y, taps, [*windows[:axis], own, *windows[axis + 1 :]], (*before, length, *after))
+        if phase > done:
+            parts.append(filled(0, y.type._replace(shape=(*before, length, phase - done, *after))))
+        parts.append(reshape(part, (*before, length, 1, *after)))
+        done = phase + 1
+    whole = framed(concat(parts, axis + 1), axis + 1, 0, stride)
+    return slice_axis(reshape(whole, (*before, length * stride, *after)), axis, 0, shape[axis])
 
 
 def convolve_transposed(y: Node, weights: Node, windows: Sequence[Window], shape: Sequence[int]) -> Node:
     """The image of this shape to which each pixel of y adds its window of weights.
 
-    Along an axis of stride s, the positions fall into s phases, each of which meets every s-th weight. The phases
-    are computed side by side, as channels, and then interleaved.
+    Along an axis of stride s, the positions fall into s phases, each of which meets every s-th weight. Where that
+    wastes little, the phases are computed side by side, as channels.
     """
     rank, (inputs, outputs) = len(windows), weights.shape[-2:]
     groups, reverse, offsets = shape[-1] // inputs, [], []
-    for axis, window in enumerate(windows):
-        stride = window.stride
-        if stride > 1 and window.dilation > 1:
-            weights, window = _without_dilation(weights, axis, window), window._replace(size=window.reach, dilation=1)
-        taps = -(-window.size // stride)
-        # Zeros in front line the phases up with the image, where they cost no further tap.
-        lead = window.start % stride if window.start % stride + window.size <= taps * stride else 0
-        weights = framed(weights, axis, -lead, taps * stride)
-        first, offset = divmod(lead - window.start, stride)
-        count = -(-(offset + shape[axis]) // stride)
-        reverse.append(Window(taps, 1, window.dilation, first - (taps - 1) * window.dilation, count))
+    # A lone window may have any stride. With this one, each of its positions is a phase.
+    windows = [w._replace(stride=w.size if w.dilation == 1 else 1) if w.count == 1 else w for w in windows]
+    for axis, (size, stride, dilation, start, count) in enumerate(windows):
+        is_wasteful = size % stride or groups > 1 or (start % stride and 1 < count <= 16)
+        if stride > 1 and (dilation > 1 or (is_wasteful and shape[-1] >= 16 and min(size, stride) <= 4)):
+            return _interleaved_phases(y, weights, windows, shape, axis)
+    for axis, (size, stride, dilation, start, _) in enumerate(windows):
+        taps, (first, offset) = -(-size // stride), divmod(-start, stride)
+        weights = framed(weights, axis, 0, taps * stride)
+        reverse.append(Window(taps, 1, dilation, first - (taps - 1) * dilation, -(-(offset + shape[axis]) // stride)))
         offsets.append(offset)
     sizes, strides = [window.size for window in reverse], [window.stride for window in windows]
     weights = reshape(weights, (*chain(*zip(sizes, strides, strict=True)), inputs, groups, outputs // groups))

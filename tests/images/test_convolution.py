@@ -58,6 +58,7 @@ def test_three_by_three_on_odd_sizes(cpu_level, threads, dtype):
         pytest.param(1, 300, 130, [(3, 2, 1, 1, True), (3, 2, 1, 1, True)], id="more terms than a block"),
         pytest.param(1, 1, 2, [(3, 3, 1, 1, True), (5000, 2, 1, 1, True)], id="lines too long to stage"),
         pytest.param(2, 1, 2, [(40, 3, 1, 9, True), (3000, 2, 1, 1, True)], id="lines that fill the stage"),
+        pytest.param(2, 130, 192, [(5, 3, 2, 1, True), (4, 3, 3, 1, True)], id="panels and phases"),
         pytest.param(300, 4, 20, [(2, 3, 1, 1, True), (1, 3, 1, 1, True)], id="many small images"),
         pytest.param(1, 128, 128, [(16, 3, 1, 1, True), (17, 3, 1, 1, True)], id="the widest 3x3"),
         pytest.param(1, 16, 16, [(5, 3, 1, 1, True), (1201, 3, 1, 1, True)], id="3x3 on lines too long to stage"),

@@ -8,7 +8,7 @@ from cntkpy._core.abi cimport Task
 
 
 cdef enum:
-    HAS_BIAS, HAS_ADDEND, HAS_GATE, IS_RECTIFIED, FIRST_WINDOW
+    HAS_BIAS, HAS_ADDEND, HAS_GATE, IS_RECTIFIED, IS_IN_PANELS, FIRST_WINDOW
 
 cdef enum:
     USUAL_PIXELS = 240
@@ -50,6 +50,15 @@ cdef inline Strip strip_of(const ConvolutionJob* job, Py_ssize_t number) noexcep
     return Strip(group * job.group_inputs, group * job.group_outputs + start, stop - start)
 
 
+cdef inline Py_ssize_t weights_row(const ConvolutionJob* job) noexcept nogil:
+    return <Py_ssize_t>PANEL_WIDTH if job.call.options[IS_IN_PANELS] else job.outputs
+
+
+cdef inline real* weights_at(const ConvolutionJob* job, Py_ssize_t term, Py_ssize_t column) noexcept nogil:
+    cdef Py_ssize_t before = column // PANEL_WIDTH * PANEL_WIDTH if job.call.options[IS_IN_PANELS] else 0
+    return <real*>job.call.operands[2].data + before * job.terms + term * weights_row(job) + column - before
+
+
 cdef inline void split_share(const Share* share, Py_ssize_t parts, Share* part, Share* within) noexcept nogil:
     part.index, part.count = share.index % parts, parts
     within.index, within.count = share.index // parts, share.count // parts
@@ -65,16 +74,15 @@ cdef inline int tile_height(int rows, int tiles, int vectors) noexcept nogil:
 cdef void multiply_strip(
     const ConvolutionJob* job, Workbench* bench, Tile t, Py_ssize_t rows, Strip strip
 ) noexcept nogil:
-    """The tile's pointers are to the first channel of their rows, which are those of a whole matrix of outputs."""
+    """The tile's b is the strip's. Its other pointers are to the first output, not to the strip's."""
     cdef int height, vectors = ceil_div(strip.width, LANES), tallest = NARROW_TILE_ROWS if vectors == 1 else TILE_ROWS
     cdef Py_ssize_t tiles = ceil_div(rows, tallest), width = vectors * LANES, step = strip.column
     cdef Gemm b
     t.a = (<real*>&bench.stage[0] if job.patches.staged else <real*>job.patches.image.data) + strip.input
-    t.b += strip.column
     t.bias += strip.column if t.bias != NULL else 0
-    t.b_row = t.c_row = t.d_row = job.outputs
+    t.c_row = t.d_row = job.outputs
     t.beta, t.last_lanes = 1, strip.width - width + LANES
-    if strip.width < width or (tiles > 4 and job.outputs > width):
+    if strip.width < width or (tiles > 4 and t.b_row > width):
         b.b, b.b_row, b.b_column, b.n = <char*>t.b, t.b_row, 1, strip.width
         pack_panel(<real*>&bench.panel[0], &b, 0, t.depth, 0, width)
         t.b, t.b_row = <real*>&bench.panel[0], width
@@ -103,10 +111,11 @@ cdef void convolution_share(void* argument, Share* share) noexcept nogil:
     cdef const Call* call = job.call
     cdef Workbench* bench = <Workbench*>share.scratch
     cdef Share part, within
+    cdef Strip strip
     cdef Tile t
     split_share(share, job.parts, &part, &within)
     cdef Py_ssize_t pixel = share_start(&part, job.pixels), stop = share_stop(&part, job.pixels)
-    cdef Py_ssize_t count, block, term, strip, blocks = ceil_div(job.terms, MOST_TERMS)
+    cdef Py_ssize_t count, block, term, number, blocks = ceil_div(job.terms, MOST_TERMS)
     cdef bint is_last, is_listed = False
     t.row_offsets, t.term_offsets = &bench.pixels[0], &bench.terms[0]
     while pixel < stop:
@@ -114,7 +123,7 @@ cdef void convolution_share(void* argument, Share* share) noexcept nogil:
         t.c = <real*>call.operands[0].data + pixel * job.outputs
         for block in range(blocks):
             term, is_last = block * job.terms // blocks, block == blocks - 1
-            t.depth, t.b = (block + 1) * job.terms // blocks - term, <real*>call.operands[2].data + term * job.outputs
+            t.depth, t.b_row = (block + 1) * job.terms // blocks - term, weights_row(job)
             if not is_listed:
                 list_offsets(bench.terms, &job.patches.terms, 0, term, t.depth)
                 is_listed = blocks == 1
@@ -122,8 +131,10 @@ cdef void convolution_share(void* argument, Share* share) noexcept nogil:
             t.d = t.c if block else extra_operand(call, HAS_ADDEND, pixel * job.outputs)
             t.gate = extra_operand(call, HAS_GATE, pixel * job.outputs) if is_last else <real*>NULL
             t.rectified = is_last and call.options[IS_RECTIFIED]
-            for strip in range(share_start(&within, job.strips), share_stop(&within, job.strips)):
-                multiply_strip(job, bench, t, count, strip_of(job, strip))
+            for number in range(share_start(&within, job.strips), share_stop(&within, job.strips)):
+                strip = strip_of(job, number)
+                t.b = weights_at(job, term, strip.column)
+                multiply_strip(job, bench, t, count, strip)
         pixel += count
         if pixel < stop and share.team.interrupted(share.team):
             return
@@ -153,14 +164,16 @@ cdef void weights_gradient_share(void* argument, Share* share) noexcept nogil:
     cdef const ConvolutionJob* job = <ConvolutionJob*>argument
     cdef Workbench* bench = <Workbench*>share.scratch
     cdef Share part, within
+    cdef Strip strip
     cdef Tile t
     split_share(share, job.parts, &part, &within)
     cdef Py_ssize_t pixel = share_start(&part, job.pixels), stop = share_stop(&part, job.pixels)
     cdef Py_ssize_t first = share_start(&within, job.terms), last = share_stop(&within, job.terms)
-    cdef Py_ssize_t count, term, rows, block, blocks, start, strip
+    cdef Py_ssize_t count, term, rows, block, blocks, start, number
     cdef Py_ssize_t depth = GRADIENT_BLOCK_BYTES // (ceil_div(strip_of(job, 0).width, LANES) * sizeof(vec))
     cdef real* gradient = partial_gradient(job.call, part.index)
     memset(gradient + first * job.outputs, 0, (last - first) * job.outputs * sizeof(real))
+    t.b_row = job.outputs
     t.row_offsets, t.bias, t.gate, t.rectified = &bench.terms[0], <real*>NULL, <real*>NULL, False
     while pixel < stop:
         count = take_pixels(&job.patches, bench, pixel, stop, USUAL_PIXELS)
@@ -172,9 +185,10 @@ cdef void weights_gradient_share(void* argument, Share* share) noexcept nogil:
             for block in range(blocks):
                 start = block * count // blocks
                 t.depth, t.term_offsets = (block + 1) * count // blocks - start, &bench.pixels[start]
-                t.b = <real*>job.call.operands[2].data + (pixel + start) * job.outputs
-                for strip in range(job.strips):
-                    multiply_strip(job, bench, t, rows, strip_of(job, strip))
+                for number in range(job.strips):
+                    strip = strip_of(job, number)
+                    t.b = <real*>job.call.operands[2].data + (pixel + start) * job.outputs + strip.column
+                    multiply_strip(job, bench, t, rows, strip)
             term += rows
         pixel += count
         if share.team.interrupted(share.team):

@@ -6,9 +6,10 @@
 
 cdef enum:
     MAX_WINDOW_AXES = 32
-    # These two are also in _ir/convolution.py, which pads an image itself if its lines exceed them.
+    # These three are also in _ir/convolution.py, which pads an image itself if its lines exceed the first two.
     STAGE_BYTES = 524288
     MOST_PIXELS = 4096
+    PANEL_WIDTH = 64
     MOST_TERMS = 1024
     PANEL_BYTES = 458752
 

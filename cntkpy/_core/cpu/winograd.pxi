@@ -211,7 +211,7 @@ cdef void winograd_share(void* argument, Share* share) noexcept nogil:
         most = 3 * TILE_ROWS
     cdef Components inputs = lay_components(<real*>&bench.panel[0], most, job.group_inputs)
     cdef Components results = lay_components(inputs.data + COMPONENTS * inputs.matrix, most, min(width, job.outputs))
-    cdef Components weights = Components(<real*>job.call.operands[2].data, job.outputs, job.group_inputs * job.outputs)
+    cdef Components weights = Components(<real*>NULL, weights_row(job), job.group_inputs * weights_row(job))
     cdef Strip strip
     while square < stop:
         count, first = take_pixels(&job.patches, bench, square, stop, USUAL_SQUARES), 0
@@ -220,10 +220,8 @@ cdef void winograd_share(void* argument, Share* share) noexcept nogil:
             split_patches(inputs, &job.patches, bench, first, rows)
             for number in range(share_start(&within, job.strips), share_stop(&within, job.strips)):
                 strip = strip_of(job, number)
-                multiply_components(
-                    inputs, part_of(weights, 0, strip.column), results, COMPONENTS, rows, job.group_inputs, strip.width,
-                    False,
-                )
+                weights.data = weights_at(job, 0, strip.column)
+                multiply_components(inputs, weights, results, COMPONENTS, rows, job.group_inputs, strip.width, False)
                 join_results(job.call, results, square_at(&job.call.operands[0], square + first), rows, strip)
             first += rows
         square += count
