@@ -127,6 +127,7 @@ def test_refusals():
         a @ C.Matrix(broken)
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
 def test_resizing_the_array_afterwards_changes_nothing():
     array = np.ones((2, 3))
     m = C.Matrix(array)
