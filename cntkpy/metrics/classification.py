@@ -31,7 +31,7 @@ def _classification_error(scores: ir.Node, labels: ir.Node, axis: Any, top: int)
         errors = along_last_axis(lambda *pair: _is_outside_top(pair[0], pair[1], top), axis, scores, labels)
         return ir.sum_all(errors) / errors.size
     if axis_number(axis) == -1:
-        errors = ir.detach(1 - ir.take(labels, ir.argmax(scores), len(scores.shape) - 1))
+        errors = 1 - ir.take(labels, ir.argmax(scores), len(scores.shape) - 1)
         if errors.size == 1:
             return errors
     else:
