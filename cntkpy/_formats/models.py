@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from cntkpy._formats import dictionary
+from cntkpy._formats.v2.attributes import public_attributes as public_attributes
 from cntkpy._formats.v2.reading import from_dictionary
 from cntkpy._formats.v2.writing import to_dictionary
 from cntkpy._graph.calls import Call

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cntkpy._graph import late
 from cntkpy._graph.calls import Body, Call
-from cntkpy._graph.generators import current_attributes, set_attribute
+from cntkpy._graph.generators import set_attribute
 from cntkpy._graph.operators import Operators
 from cntkpy._graph.signatures import DeclaredType
 from cntkpy._graph.variables import Constant, Parameter, StoredVariable, Variable
@@ -82,9 +82,12 @@ class Structure(Operators):
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """The settings of a primitive function."""
-        attributes = {} if self._is_composite else current_attributes(self._call)
-        return attributes["definition"].instance.attributes if "definition" in attributes else attributes
+        """The settings of a primitive function, under CNTK's names.
+
+        >>> C.sequence.past_value(C.sequence.input_variable(1), time_step=2).root_function.attributes
+        {'offset': 2}
+        """
+        return {} if self._is_composite else late._formats.models.public_attributes(self._call)
 
     def set_attribute(self, name: str, value: Any) -> None:
         """Change the "dropoutRate" or the "rngSeed" of the last operation, or of the last one in its block."""

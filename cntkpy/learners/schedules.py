@@ -114,6 +114,7 @@ def learning_parameter_schedule(
     if not stages or any(len(x) != 2 or not isinstance(x[1], numbers.Real) or math.isnan(x[1]) for x in stages):
         raise ValueError(f"a schedule is a number, or a list of numbers or of (epochs, number) pairs; got {schedule!r}")
     lengths = [_size("number of epochs", epochs) * (_size("epoch_size", epoch_size) or 1) for epochs, _ in stages]
+    lengths[-1] = lengths[-1] or 1  # the last value holds for ever, so its count may be given as 0
     if not all(lengths):
         raise ValueError(f"each value of a schedule must last for at least one epoch; got {schedule}")
     values = [float(value) for _, value in stages]

@@ -164,3 +164,13 @@ def test_a_clone_has_its_own_values_from_the_start(method, shape):
     duplicate = C.negate(w).clone(method)
     w.value = np.zeros(shape)
     assert np.all(duplicate.eval() == -1)
+
+
+def test_attributes_are_as_the_original_shows_them():
+    x = C.input_variable(3)
+    for f, recorded in [
+        (C.times(x, C.parameter((3, 2))), {"inferInputRankToMap": -1, "outputRank": 1}),
+        (C.splice(x, x), {"axis": ("ordered", "static", 0)}),
+        (C.one_hot(x, 3), {"onehotAxis": ("ordered", "static", 0), "oneHotOutputSparse": False, "numClass": 3}),
+    ]:
+        assert f.root_function.attributes == recorded

@@ -222,3 +222,8 @@ def test_user_learner_follows_its_schedule():
 def test_bad_arguments(make, complaint):
     with pytest.raises(ValueError, match=complaint):
         make(C.parameter(2))
+
+
+def test_the_last_value_of_a_schedule_may_have_a_count_of_zero():
+    schedule = C.momentum_schedule([(2, 0.9), (0, 0.7)])
+    assert [schedule[count] for count in range(5)] == [0.9, 0.9, 0.7, 0.7, 0.7]

@@ -39,6 +39,10 @@ def _forward_and_backward(op, arguments=None, precision=None, device=None, backw
     return values, op.backward(state, ones, list(arguments if expected_backward is None else expected_backward))
 
 
+def _universal_learner(parameters, gradients, update):
+    return C.universal(lambda _, given: update.clone("share", dict(zip(gradients, given, strict=True))), parameters)
+
+
 def _module(name, **members):
     """Add members to the module of that name, making it if there is none."""
     module = sys.modules.setdefault(name, ModuleType(name))
@@ -61,6 +65,7 @@ def _private_modules():
         reset_random_seed=reset_random_seed,
         should_force_deterministic_algorithms=lambda: False,
         to_dictionary=_private,
+        universal_learner=_universal_learner,
     )
     _module(
         "cntk.internal",
@@ -78,6 +83,13 @@ def _private_modules():
     _module("cntk.io", _is_tensor=_private)
 
 
+def _caller():
+    frame = sys._getframe()
+    while frame.f_globals is globals():
+        frame = frame.f_back
+    return frame
+
+
 def _allowing_ragged_lists(function):
     """Before 1.24, NumPy made an array of objects from sequences of different lengths. Only the tests get that."""
 
@@ -86,9 +98,28 @@ def _allowing_ragged_lists(function):
         try:
             return function(data, *args, **kwargs)
         except ValueError:
-            if args or kwargs or not sys._getframe(1).f_globals["__name__"].startswith("cntk."):
+            if args or kwargs or not _caller().f_globals["__name__"].startswith("cntk."):
                 raise
             return np.fromiter(data, object)
+
+    return convert
+
+
+class _IndexedByLists(np.ndarray):
+    """Before 1.23, NumPy took a list of slices for a tuple of them."""
+
+    def __getitem__(self, key):
+        return np.asarray(self)[tuple(key) if isinstance(key, list) else key]
+
+    def __setitem__(self, key, value):
+        np.asarray(self)[tuple(key) if isinstance(key, list) else key] = value
+
+
+def _allowing_lists_of_slices(function):
+    @wraps(function)
+    def convert(*args, **kwargs):
+        array = function(*args, **kwargs)
+        return array.view(_IndexedByLists) if _caller().f_code.co_name == "test_op_slice" else array
 
     return convert
 
@@ -98,6 +129,7 @@ def _old_numpy():
     np.lib.pad = np.pad
     for name in ("array", "asarray", "atleast_1d"):
         setattr(np, name, _allowing_ragged_lists(getattr(np, name)))
+    np.asarray = _allowing_lists_of_slices(np.asarray)
     np.set_printoptions(precision=6, suppress=True, legacy="1.13")
     scipy.sparse.spmatrix.A = property(lambda matrix: matrix.toarray())
 

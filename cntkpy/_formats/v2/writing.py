@@ -39,7 +39,7 @@ def _record(type: str, uid: str, name: str, **entries: Any) -> Record:
     return {"version": VERSIONS[type], "type": type, "uid": uid, **({"name": name} if name else {}), **entries}
 
 
-def _attributes(layout: Layout, call: Call) -> Record:
+def stored_attributes(layout: Layout, call: Call) -> Record:
     attributes = current_attributes(call)
     return fields.written(layout.fields, attributes | layout.outgoing(attributes, call))
 
@@ -58,12 +58,12 @@ def _stored(call: Call) -> _Stored:
             attributes["axis"] = axes[1].name
         inner = tuple(Placeholder(operand._type, operand.name) for operand in operands)
         body = Body(name, form.expand(*inner, **attributes)._call, inner)
-        return _Stored(operands, _attributes(form.layout, call) | {MARK: True}, body)
+        return _Stored(operands, stored_attributes(form.layout, call) | {MARK: True}, body)
     if name not in NUMBERS:
         raise ValueError(f"a model file cannot hold the operation {name}")
     further = [Constant(call.attributes[key], dtype=call.types[0].dtype) for key in AS_OPERANDS.get(name, (0, ()))[1]]
     operands = operands[::-1] if name in REVERSED else [*operands, *further]
-    return _Stored(operands, _attributes(LAYOUTS.get(name, Layout()), call))
+    return _Stored(operands, stored_attributes(LAYOUTS.get(name, Layout()), call))
 
 
 class _Writer:
