@@ -2,7 +2,7 @@
 # pixels and of terms in each other's place.
 #
 # Weights have the window's axes, then a group's inputs, then all the outputs. A strip is a tile's worth of outputs,
-# within one group or, if each group has one input and one output, across a vector of groups.
+# within one group or, if each group has one input and one output, across groups.
 
 from cntkpy._core.abi cimport Task
 
@@ -34,20 +34,20 @@ cdef Py_ssize_t plan_convolution(
     describe_patches(&job.patches, image, <Window*>&call.options[FIRST_WINDOW], job.group_inputs)
     cdef Py_ssize_t groups = image.shape[image.rank - 1] // job.group_inputs
     job.pixels, job.terms = image.rows * job.patches.sample_pixels, weights.size // job.outputs
-    job.group_outputs, job.lanewise = job.outputs // groups, job.group_inputs == 1 and 1 < groups == job.outputs
+    job.lanewise = job.group_inputs == 1 and 1 < groups == job.outputs
+    groups = 1 if job.lanewise else groups
+    job.group_outputs = job.outputs // groups
     job.group_strips = ceil_div(job.group_outputs, TILE_VECTORS * LANES)
-    job.strips = ceil_div(groups, LANES) if job.lanewise else groups * job.group_strips
+    job.strips = groups * job.group_strips
     return shares_for(team, <double>job.pixels * job.terms * max(job.outputs, job.strips * LANES), LEAST_PRODUCT_WORK)
 
 
 cdef inline Strip strip_of(const ConvolutionJob* job, Py_ssize_t number) noexcept nogil:
-    if job.lanewise:
-        return Strip(number * LANES, number * LANES, min(<Py_ssize_t>LANES, job.outputs - number * LANES))
     cdef Py_ssize_t group = number // job.group_strips, place = number % job.group_strips
     cdef Py_ssize_t vectors = ceil_div(job.group_outputs, LANES)
     cdef Py_ssize_t start = place * vectors // job.group_strips * LANES
     cdef Py_ssize_t stop = min(job.group_outputs, (place + 1) * vectors // job.group_strips * LANES)
-    return Strip(group * job.group_inputs, group * job.group_outputs + start, stop - start)
+    return Strip(start if job.lanewise else group * job.group_inputs, group * job.group_outputs + start, stop - start)
 
 
 cdef inline Py_ssize_t weights_row(const ConvolutionJob* job) noexcept nogil:
@@ -92,7 +92,7 @@ cdef void multiply_strip(
         t.gate += step if t.gate != NULL else 0
         height = tile_height(rows, tiles, vectors)
         if job.lanewise:
-            multiply_rows(&t, height, 1, LANEWISE)
+            multiply_vectors(&t, height, vectors, LANEWISE)
         else:
             multiply_vectors(&t, height, vectors, INDEXED)
         t.row_offsets += height

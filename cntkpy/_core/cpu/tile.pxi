@@ -7,7 +7,7 @@ cdef enum:
 cdef enum Reading:
     STRIDED  # a[i, k] is at i * a_row + k * a_column
     INDEXED  # a[i, k] is at row_offsets[i] + term_offsets[k]
-    LANEWISE  # as INDEXED, but a vector starts there: each column has an `a` of its own
+    LANEWISE  # as INDEXED, but a row of vectors starts there: each column has an `a` of its own
 
 cdef struct Tile:
     # c = alpha * a @ b + beta * d. The rows of b can be read in whole vectors; d may be NULL.
@@ -26,16 +26,16 @@ cdef struct Tile:
     bint rectified
 
 
+cdef inline vec load_part(const Tile* t, const real* row, int v, int vectors) noexcept nogil:
+    return load(row + v * LANES) if v < vectors - 1 else load_first(row + v * LANES, t.last_lanes)
+
+
 cdef inline void accumulate(
     vec* sums, const Tile* t, const real* a, const vec* b, int vectors, Reading reading
 ) noexcept nogil:
     cdef int v
     for v in range(vectors):
-        sums[v] = sums[v] + (load_first(a, t.last_lanes) if reading == LANEWISE else splat(a[0])) * b[v]
-
-
-cdef inline vec load_part(const Tile* t, const real* row, int v, int vectors) noexcept nogil:
-    return load(row + v * LANES) if v < vectors - 1 else load_first(row + v * LANES, t.last_lanes)
+        sums[v] = sums[v] + (load_part(t, a, v, vectors) if reading == LANEWISE else splat(a[0])) * b[v]
 
 
 cdef inline void write_row(const Tile* t, int row, vec* sums, int vectors, Reading reading) noexcept nogil:
