@@ -34,7 +34,6 @@ class Rule:
         schedules: The schedules that `settings` reads. One under the name "Momentum" is reported to progress writers.
         row_update: If given, replaces `update` for a sparse gradient, and is applied only to that gradient's rows.
             Rows that are mere padding have a 0 in ``step.present``.
-        after_rows: ``(step, weight, *state) -> weight``, for all rows after `row_update`.
         idle_decay: The factor by which the state of a row falls in each step that leaves the row out.
         is_plain: The update is ``weight - rate * gradient``.
         has_gpu_scratch: CNTK's checkpoints from a GPU have one more tensor.
@@ -45,7 +44,6 @@ class Rule:
     settings: Callable[["BuiltinLearner", int], dict[str, float]] = lambda learner, samples: {}
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
     row_update: Update | None = None
-    after_rows: Callable[..., ir.Node] | None = None
     idle_decay: float | None = None
     is_plain: bool = False
     has_gpu_scratch: bool = False
@@ -182,7 +180,7 @@ class BuiltinLearner(Learner):
         owed: ir.Node | None,
     ) -> list[ir.Node]:
         rule, options, dtype = self._rule, self._options, targets[0].dtype
-        moves_all = bool(rule.after_rows or options.l1_regularization_weight > 0 or self._generators)
+        moves_all = bool(options.l1_regularization_weight > 0 or self._generators)
         if rule.is_plain and not moves_all and options.gradient_clipping_threshold_per_sample == math.inf:
             return [ir.add_sparse_gradient(targets[0], x, dy * -(step.rate * step.scale)) for x, dy in terms]
         listed, height = ir.distinct(*(x for x, _ in terms)), terms[0][0].shape[-1]
@@ -198,10 +196,10 @@ class BuiltinLearner(Learner):
         values = rule.row_update(step, weight, self._adjusted(step, gradient, weight), *state)
         if moves_all:
             # All rows are stored as if the gradient left them out, and then the listed ones again.
-            move, noise = rule.after_rows or (lambda step, weight, *state: weight), self._draws(parameter)
-            effects.append(ir.store(targets[0], self._finished(step, move(step, *targets), noise)))
+            noise = self._draws(parameter)
+            effects.append(ir.store(targets[0], self._finished(step, targets[0], noise)))
             noise = noise and ir.gather(noise, listed, item=gradient.shape)
-            values = [self._finished(step, move(step, *values), noise), *values[1:]]
+            values = [self._finished(step, values[0], noise), *values[1:]]
         return effects + [ir.store_rows(target, value, listed) for target, value in zip(targets, values, strict=True)]
 
     def _adjusted(self, step: Any, gradient: ir.Node, weight: ir.Node) -> ir.Node:

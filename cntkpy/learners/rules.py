@@ -49,18 +49,15 @@ def momentum(schedule: Schedule, unit_gain: bool, looks_ahead: bool) -> Rule:
 
     def row_update(step: Any, weight: ir.Node, gradient: ir.Node, velocity: ir.Node) -> list[ir.Node]:
         # For sparse gradients it keeps the rate outside, and leaves the velocity alone while the momentum is 0.
-        push = _gain(step, unit_gain) * gradient
-        moving = step.momentum * velocity + push
-        return [weight + -step.rate * (push if looks_ahead else moving), f.cond(step.momentum, moving, velocity)]
-
-    def after_rows(step: Any, weight: ir.Node, velocity: ir.Node) -> ir.Node:
-        return weight - step.momentum * velocity
+        moving = step.momentum * velocity + _gain(step, unit_gain) * gradient
+        return [weight + -step.rate * moving, f.cond(step.momentum, moving, velocity)]
 
     def settings(learner: BuiltinLearner, samples: int) -> dict[str, float]:
         return {"momentum": learner.decay(schedule, samples)}
 
     if looks_ahead:
-        return Rule(update, 1, settings, _checked(momentum=schedule), row_update, after_rows)
+        # CNTK's rule for sparse gradients ignores the rate, so the dense one serves for those too.
+        return Rule(update, 1, settings, _checked(momentum=schedule))
     return Rule(update, 1, settings, _checked(Momentum=schedule), row_update)
 
 

@@ -47,8 +47,8 @@ OPTIONS = {
     "noisy": lambda C: (0.2, {NOISE: C.learning_parameter_schedule([0.05, 0, 0.1], epoch_size=6)}),
 }
 L1, L2, NOISE = "l1_regularization_weight", "l2_regularization_weight", "gaussian_noise_injection_std_dev"
-# The learners, and the options, with which CNTK takes sparse gradients.
-SPARSE_LEARNERS = [name for name in LEARNERS if not name.startswith(("fsadagrad", "adam", "rmsprop"))]
+# The learners, and the options, with which CNTK gives sound steps for sparse gradients.
+SPARSE_LEARNERS = [name for name in LEARNERS if not name.startswith(("nesterov", "fsadagrad", "adam", "rmsprop"))]
 SPARSE_OPTIONS = [name for name in OPTIONS if name not in ("mean_sized", "decayed")]
 LEARNER_CASES = [
     (learner, option, dtype, storage)
