@@ -34,7 +34,7 @@ def translator(C, words, width, attention_dim):
         return read_out(L.Recurrence(step)(embed(history)))
 
     source, target = (C.sequence.input_variable(words, is_sparse=True, sequence_axis=C.Axis(name)) for name in "st")
-    return decode, source, target, decode(C.sequence.past_value(target), source)
+    return decode, source, target, decode(target, source)
 
 
 def train_attention(peer, words, width, attention_dim, batch, longest):

@@ -38,7 +38,7 @@ def train_attention(words, width, attention_dim, batch, longest):
         return read_out(torch.cat(outputs))
 
     sides = [padded(word_lists(batch, 4, longest, words, seed), -100) for seed in range(8)]
-    minibatches = [((x, y.roll(1, 0).clamp(0)), y.ravel()) for x, y in zip(sides[::2], sides[1::2])]
+    minibatches = [((x, y.clamp(0)), y.ravel()) for x, y in zip(sides[::2], sides[1::2])]
     return stepper(scores_of, [torch.optim.SGD(nn.ModuleList(layers).parameters(), 0.001)], minibatches)
 
 

@@ -123,10 +123,12 @@ def PastValueWindow(window_size: int, axis: Any, go_backwards: Any = DEFAULT_FAL
     if not 0 < window_size <= MAX_WINDOW:
         raise ValueError(f"PastValueWindow: window_size must be from 1 to {MAX_WINDOW}, not {window_size}")
     backwards = get_default_override(PastValueWindow, go_backwards=go_backwards)
-    steps = range(window_size) if backwards else range(-1, -1 - window_size, -1)
+    end, way = (ops.sequence.first, -1) if backwards else (ops.sequence.last, 1)
 
     def window(x: Any, name: str) -> Function:
-        return ops.splice(*(ops.sequence.slice(x, step, step + 1) for step in steps), axis=axis, name=name)
+        # Slices would do, but CNTK could not run a saved model on sequences shorter than the window.
+        steps = [end(ops.sequence.delay(x, 0, way * step)) for step in range(window_size)]
+        return ops.splice(*steps, axis=axis, name=name)
 
     return BlockFunction("PastValueWindow", name)(
         lambda x: (window(x, "value"), window(ops.sequence.broadcast_as([1], x), "valid"))

@@ -57,7 +57,8 @@ def AttentionModel(
 
     def over_window(h_enc: Any, h_dec: Any) -> Function:
         window, valid = PastValueWindow(attention_span or 0, attention_axis, backwards)(h_enc).outputs
-        scores = ops.times(ops.tanh(to_query(h_dec) + to_keys(window)), v) + (valid - 1) * _PADDING_PENALTY
+        keys, window, valid = (ops.sequence.broadcast_as(x, h_dec) for x in (to_keys(window), window, valid))
+        scores = ops.times(ops.tanh(to_query(h_dec) + keys), v) + (valid - 1) * _PADDING_PENALTY
         weights = ops.alias(ops.softmax(scores, attention_axis), "attention_weights")
         return finish(ops.reduce_sum(window * weights, attention_axis))
 
