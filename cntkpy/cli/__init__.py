@@ -4,9 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from cntkpy.cli import demo, run
+from cntkpy.cli import convert, demo, run
 
-COMMANDS = {"demo": demo, "run": run}
+COMMANDS = {"convert": convert, "demo": demo, "run": run}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
