@@ -9,10 +9,11 @@ import numpy as np
 from cntkpy import _ir as ir
 from cntkpy._core.packing import Packing
 from cntkpy._graph.axis import UNKNOWN_ROWS
-from cntkpy._graph.calls import Context, Operation, Shape
+from cntkpy._graph.calls import OPERATIONS, Context, Operation, Shape
 from cntkpy._graph.function import Function, apply
 from cntkpy._ir.sequences import sequences_of
-from cntkpy.ops.sequence.axes import PREPARES, to_sequence, unpack
+from cntkpy.ops.elementwise import stop_gradient
+from cntkpy.ops.sequence.axes import PREPARES, unpack
 from cntkpy.ops.sequence.selection import derived_rows
 from cntkpy.ops.shapes import swapaxes
 from cntkpy.ops.sliding import CONVOLUTION, Settings, complete_shapes, lower_convolution
@@ -78,8 +79,9 @@ SEQUENTIAL_CONVOLUTION = Operation("Sequence::Convolution", _convolve_steps, _co
 SEQUENCE_SHAPE = Operation("ConvolutionSequenceShape", _sequence_shape, _complete, **PREPARES)
 
 
-def in_primitives(weights: Any, x: Any, **attributes: Any) -> Function:
-    """The form that model files hold, which pads the sequences to the longest."""
+def in_primitives(weights: Any, x: Any, axis: str | None = None, **attributes: Any) -> Function:
+    """The form that model files hold, which pads the sequences to the longest. `axis` names the result's."""
     image = swapaxes(unpack(x, 0, no_mask_output=True), 0, 1)
     steps = swapaxes(apply(CONVOLUTION, [weights, image], **attributes), 0, 1)
-    return to_sequence(steps, apply(SEQUENCE_SHAPE, [weights, x], **attributes), "ConvOverSequenceAxisPrefix")
+    lengths = stop_gradient(apply(SEQUENCE_SHAPE, [weights, x], **attributes))
+    return apply(OPERATIONS["ToSequence"], [steps, lengths], prefix="ConvOverSequenceAxisPrefix", axis=axis)

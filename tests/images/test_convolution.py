@@ -180,6 +180,16 @@ def test_sequential_convolution_of_sparse_words():
     check_gradients(layer(words), arguments)
 
 
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_saved_sequential_convolutions_keep_their_shared_axis(is_padded, tmp_path):
+    x = C.sequence.input_variable((3, 7))
+    first, second = (C.layers.SequentialConvolution((3, 2), 4, strides=(1, 2), pad=is_padded)(x) for _ in range(2))
+    y = first * second + (C.reduce_sum(x) if is_padded else 0)
+    y.save(tmp_path / "model")
+    data = [normal(length, 3, 7) for length in (6, 9)]
+    assert_all_close(C.load_model(tmp_path / "model").eval(data), y.eval(data))
+
+
 def test_a_sequence_shorter_than_the_window_gives_no_steps():
     y = C.convolution(np.ones((1, 1, 3)), C.sequence.input_variable(1), auto_padding=[False], sequential=True)
     assert [steps.ravel().tolist() for steps in y.eval([[[1], [2]], [[1], [2], [4]]])] == [[], [7]]

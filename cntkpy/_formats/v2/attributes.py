@@ -9,6 +9,7 @@ from cntkpy._graph.calls import Call
 from cntkpy._graph.generators import current_attributes
 from cntkpy._graph.user_function import USER_FUNCTION
 from cntkpy._graph.variables import UNKNOWN_SHAPE
+from cntkpy.ops.sliding import CONVOLUTION, Settings
 
 _IN_PYTHON_ORDER = ("sharing", "autoPadding")
 
@@ -30,6 +31,9 @@ def public_attributes(call: Call) -> dict[str, Any]:
         return call.attributes["definition"].instance.attributes
     if (layout := LAYOUTS.get(call.operation.name)) is None:
         return current_attributes(call)
+    if call.operation is CONVOLUTION and UNKNOWN_SHAPE not in (shapes := [x.shape for x in call.operands]):
+        settings = Settings(**call.attributes).spelt_out(shapes[0], len(shapes[1]))._asdict()
+        layout = layout._replace(outgoing=lambda attributes, call: settings)
     stored = stored_attributes(layout, call)
     # Only for a slice does CNTK resolve the axes that count from the other end.
     is_resolved = call.operation.name == "Slice" and call.operands[0].shape != UNKNOWN_SHAPE

@@ -7,7 +7,7 @@ import numpy as np
 
 from cntkpy import ops
 from cntkpy._formats.v2.fields import AXIS, COUNT, DOUBLE, FLAG, POSITIVE, SIGNED, listed
-from cntkpy._formats.v2.operations import NEW_AXES, REDUCTION, Attributes, Layout, layout, new_axes, new_axis
+from cntkpy._formats.v2.operations import LAYOUTS, NEW_AXES, REDUCTION, Attributes, Layout, layout, new_axes, new_axis
 from cntkpy._graph.axis import ALL_AXES, ALL_STATIC_AXES, BATCH_AXIS, Axis
 from cntkpy._graph.calls import OPERATIONS, Call
 from cntkpy._graph.function import Function, apply
@@ -87,6 +87,7 @@ def _scatter_out(attributes: Attributes, call: Call) -> Attributes:
 
 _AXIS = ("axis", "axis", AXIS)
 _SEQUENCE_LAYOUTS = {
+    "Sequence::Convolution": LAYOUTS["Convolution"],
     "Sequence::Gather": layout(*NEW_AXES, outgoing=new_axes, incoming=_gather_in),
     "Sequence::ReduceElements": layout(REDUCTION),
     "Sequence::Scatter": layout(
@@ -122,22 +123,11 @@ def _flat(x: Variable) -> Function:
     return ops.reshape(x, -1)
 
 
-def _convolved_length(kernel: Variable, x: Variable, **settings: Any) -> Function:
-    """Of each sequence, whose steps are the last axis of a convolution."""
-    size, stride, dilation, lower, upper, is_padded = (
-        settings[name][-1] for name in ("kernel_shape", "strides", "dilation", "lower_pad", "upper_pad", "auto_padding")
-    )
-    room = ops.sequence.reduce_sum(ops.reconcile_dynamic_axes(1, x)) - 1
-    room = room if is_padded else room + (lower + upper - (size - 1) * dilation)
-    return ops.reshape(ops.floor((room + 0.5) / stride) + 1, 1)
-
-
 # CNTK's criteria of these names add up the whole minibatch, and take each sample for one vector.
 COMPOSITIONS: dict[str, Callable[..., Function]] = {
     "ClassificationError": lambda *pair, top=1: _total(
         applied("ClassificationError", *map(_flat, pair), axis=-1, top=top)
     ),
-    "ConvolutionSequenceShape": _convolved_length,
     "CrossEntropyWithSoftmax": lambda *pair: _total(applied("CrossEntropyWithSoftmax", *map(_flat, pair), axis=-1)),
     "SquaredError": lambda *pair: _total(applied("SquaredError", *map(_flat, pair))),
     "SumAll": _total,

@@ -54,7 +54,8 @@ def _stored(call: Call) -> _Stored:
         return _Stored(operands, {})
     if (form := FORMS.get(name)) and form.applies(call):
         attributes = dict(call.attributes)
-        if name == "Sequence::Gather" and len(axes := call.types[0].dynamic_axes) > 1 and not attributes["factors"]:
+        names_axis = name == "Sequence::Convolution" or (name == "Sequence::Gather" and not attributes["factors"])
+        if names_axis and len(axes := call.types[0].dynamic_axes) > 1:
             attributes["axis"] = axes[1].name
         inner = tuple(Placeholder(operand._type, operand.name) for operand in operands)
         body = Body(name, form.expand(*inner, **attributes)._call, inner)

@@ -84,7 +84,8 @@ EXPANSIONS: dict[str, Callable[..., Function]] = {
 def expanded(call: Call) -> Function:
     """A block with the operands, name, type and value of a call whose operation is in `EXPANSIONS`."""
     attributes, axes = dict(call.attributes), call.types[0].dynamic_axes
-    if call.operation.name == "Sequence::Gather" and attributes["factors"] is None and len(axes) > 1:
+    is_free_gather = call.operation.name == "Sequence::Gather" and attributes["factors"] is None
+    if (is_free_gather or call.operation.name == "Sequence::Convolution") and len(axes) > 1:
         attributes["axis"] = axes[1].name
     inner = [Placeholder() for _ in call.operands]
     body = EXPANSIONS[call.operation.name](*inner, **attributes)
