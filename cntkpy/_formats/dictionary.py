@@ -166,6 +166,14 @@ class _Decoder:
         return np.frombuffer(data, dtype).reshape(shape)
 
 
+def _diagnosis(start: bytes) -> str:
+    if any(start.startswith(bytes([8, version, 18])) for version in _VERSIONS):
+        return "it is cut short or damaged"
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a pointer to a file in Git LFS, which has not been fetched"
+    return "it is not a CNTK model or checkpoint" + "; ONNX needs format=ModelFormat.ONNX" * start.startswith(b"\x08")
+
+
 def decode(data: memoryview) -> dict[str, Any]:
     """The arrays are read-only. `data` is released as soon as it is no longer needed."""
     from google.protobuf.message import DecodeError
@@ -179,8 +187,7 @@ def decode(data: memoryview) -> dict[str, Any]:
     except DecodeError:
         message = None
     if message is None or message.version not in _VERSIONS or not message.entries:
-        starts_well = any(head[:3] == bytes([8, version, 18]) for version in _VERSIONS)
-        raise ModelFileError("it is cut short or damaged" if starts_well else "it is not a CNTK model or checkpoint")
+        raise ModelFileError(_diagnosis(bytes(head[:32])))
     data.release()
     return _Decoder(tail).dictionary(message)
 

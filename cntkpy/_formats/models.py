@@ -4,6 +4,8 @@ import os
 from typing import Any
 
 from cntkpy._formats import dictionary, onnx
+from cntkpy._formats.legacy import network
+from cntkpy._formats.legacy.parsing import MAGIC
 from cntkpy._formats.v2.attributes import public_attributes as public_attributes
 from cntkpy._formats.v2.reading import from_dictionary
 from cntkpy._formats.v2.writing import to_dictionary
@@ -30,6 +32,8 @@ def load(source: Any, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
         raise TypeError(f"a model is loaded from a path or from bytes, not from a {type(source).__name__}")
     with dictionary.blaming(os.fspath(source) if is_path else "the model"):
         data = dictionary.contents(source) if is_path else memoryview(getattr(source, "read", lambda: source)())
+        if data[: len(MAGIC)] == MAGIC:
+            return network.load(data)
         # CNTK wrote its own format under any name. That starts with its version where ONNX has a higher one.
         is_own = data[:2] in (b"\x08\x01", b"\x08\x02")
         if ModelFormat(format) is ModelFormat.ONNX or (onnx.has_onnx_name(source) and not is_own):

@@ -4,9 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from cntkpy.cli import convert, demo, run
+from cntkpy.cli import convert, demo, inspect, run
 
-COMMANDS = {"convert": convert, "demo": demo, "run": run}
+COMMANDS = {"convert": convert, "demo": demo, "inspect": inspect, "run": run}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -113,7 +113,7 @@ def cases(C):
         error_last=lambda a: C.classification_error(a, C.one_hot(C.floor(y(2, 3) * 4), 4)),
         fmeasure=lambda a: C.losses.fmeasure(a, y(2, 3, 4)),
         to_sequence=lambda a: C.to_sequence(a),
-        to_sequence_lengths=lambda a: C.to_sequence(a, C.floor(y() * 2) + 1),
+        to_sequence_lengths=lambda a: C.to_sequence(a, C.floor(y(1) * 2.3) + 1),
         batch_trip=lambda a: C.to_batch(C.unpack_batch(a) * 2),
     )
     add(
@@ -136,7 +136,7 @@ def cases(C):
         error=lambda a: C.classification_error(a, labels(4)),
         error_top=lambda a: C.classification_error(a, labels(4), topN=2),
         weighted_logistic=lambda a: C.weighted_binary_cross_entropy(a[0], C.round(a[1]), a[2]),
-        negative_samples=lambda a: C.cosine_distance_with_negative_samples(s(4), s(4, name="t"), 1, 2),
+        negative_samples=lambda a: C.cosine_distance_with_negative_samples(a, y(4), 1, 2),
         Dense=L.Dense(3, C.relu, init_bias=0.1, name="dense"),
         Embedding=L.Embedding(3),
         Dropout=L.Dropout(0.2, seed=3),
@@ -219,7 +219,9 @@ def cases(C):
         UnfoldFrom=lambda a: L.UnfoldFrom(L.Dense(3, C.tanh), length_increase=2)(C.constant(0.1, 3), a),
         AttentionModel=lambda a: L.AttentionModel(4)(a, s(2, name="t", sequence_axis=Axis("other"))),
         edit_distance=lambda a: C.edit_distance_error(C.hardmax(a), C.hardmax(s(3, name="t")), 1, 2, 1, True, [2]),
-        forward_backward=lambda a: C.forward_backward(C.labels_to_graph(C.hardmax(s(3, name="t")[:2] > -1)), a, 2),
+        forward_backward=lambda a: C.forward_backward(
+            C.labels_to_graph(C.one_hot(C.floor(s(name="t") * 2), 3) * 2), a, 2
+        ),
         lambda_rank=lambda a: C.lambda_rank(x(1), C.floor(y(1) * 3), x(1, name="group") * 0),
         ndcg=lambda a: C.ndcg_at_1(x(1), C.floor(y(1) * 3) + 1, x(1, name="group") * 0),
         optimized_rnnstack=lambda a: C.optimized_rnnstack(a, w(56, 2), 2, 1, True),

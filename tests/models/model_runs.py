@@ -1,9 +1,10 @@
 """Evaluating a model on data that follows from its arguments' names and shapes. Python 3.6 runs this too.
 
-As a script on the original's interpreter, it saves its own version of each case in the folder that it is given, and
-records the outputs both of that and of the version that cntkpy has saved there.
+As a script on the original's interpreter, it is given a folder. It saves its own version of each case there, as
+NAME.theirs and NAME.legacy, and records the outputs of that and of each file NAME.ours.
 """
 
+import glob
 import os
 import pickle
 import sys
@@ -21,7 +22,7 @@ def data_for(variable):
     def samples(count):
         if variable.is_sparse:
             return scipy.sparse.csr_matrix(np.eye(shape[0], dtype=variable.dtype)[random.randint(0, shape[0], count)])
-        return random.uniform(0.05, 0.95, (count,) + shape).astype(variable.dtype)  # noqa: RUF005
+        return random.uniform(0.05, 0.95, (count, *shape)).astype(variable.dtype)
 
     return [samples(count) for count in (4, 3, 5)] if len(variable.dynamic_axes) > 1 else samples(3)
 
@@ -30,35 +31,38 @@ def outputs_of(model):
     """For each output, a list of arrays as nested lists."""
     values = model.eval({variable: data_for(variable) for variable in model.arguments})
     values = [values[output] for output in model.outputs] if isinstance(values, dict) else [values]
-    parts = [value if len(output.dynamic_axes) > 1 else [value] for output, value in zip(model.outputs, values)]  # noqa: B905
+    parts = [values[k] if len(output.dynamic_axes) > 1 else [values[k]] for k, output in enumerate(model.outputs)]
     return [[np.asarray(part).tolist() for part in value] for value in parts]
 
 
-def main(folder, names):
+def assert_same(found, expected):
+    assert not isinstance(found, str), found
+    for found_parts, expected_parts in zip(found, expected, strict=True):
+        for part, due in zip(found_parts, expected_parts, strict=True):
+            np.testing.assert_allclose(np.array(part), np.array(due), rtol=1e-4, atol=1e-5, strict=True)
+
+
+def main(folder, *builds):
     import cntk
 
-    def attempt(action):
+    def attempt(action, *arguments):
         try:
-            return action()
+            return action(*arguments)
         except Exception as error:
             return str(error)[:600]
 
     def own(name, build):
         model = build()
         model.save(os.path.join(folder, name + ".theirs"))
+        attempt(cntk.debugging.save_as_legacy_model, model, os.path.join(folder, name + ".legacy"))
         return outputs_of(model)
 
-    def ours(name):
-        return outputs_of(cntk.load_model(os.path.join(folder, name + ".ours")))
-
-    results = {}
-    for name, build in cases(cntk).items():
-        if not names or name in names:
-            print(name, flush=True)
-            results[name] = attempt(lambda: own(name, build)), attempt(lambda: ours(name))  # noqa: B023
+    results = {name + ".theirs": attempt(own, name, build) for name, build in cases(cntk).items() if builds}
+    for path in glob.glob(os.path.join(folder, "*.ours")):
+        results[os.path.basename(path)] = attempt(lambda path: outputs_of(cntk.load_model(path)), path)
     with open(os.path.join(folder, "outputs.pickle"), "wb") as file:
         pickle.dump(results, file)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:])
+    main(*sys.argv[1:])

@@ -7,7 +7,7 @@ from typing import Any
 from cntkpy._formats.dictionary import ModelFileError
 from cntkpy._formats.v2 import fields
 from cntkpy._formats.v2.forms import AS_OPERANDS, COMPOSITIONS, is_sequence_axis
-from cntkpy._formats.v2.operations import LAYOUTS, REVERSED, SYNONYMS, Layout
+from cntkpy._formats.v2.operations import LAYOUTS, REVERSED, SYNONYMS, Layout, check_operand_count
 from cntkpy._graph.calls import BLOCK, OPERATIONS, Body, Call
 from cntkpy._graph.inference import settle_types
 from cntkpy._graph.variables import Constant, Placeholder, StoredVariable, Variable
@@ -36,13 +36,12 @@ def call_of(name: str, operands: Sequence[Variable], stored: Mapping[str, Any], 
     del operands[count:]
     if name == "BatchNormalization" and len(operands) == 5:
         operands.append(Constant(0, dtype=operands[1].dtype))
+    check_operand_count(name, len(operands))
     if name == "ReduceElements" and any(map(is_sequence_axis, attributes["axes"])):
         name, attributes = "Sequence::ReduceElements", {"reduction": attributes["reduction"]}
     if name in COMPOSITIONS:
         inner = tuple(Placeholder() for _ in operands)
         return Call(BLOCK, operands, {}, call_name, Body(name, COMPOSITIONS[name](*inner, **attributes)._call, inner))
-    if name not in OPERATIONS:
-        raise ModelFileError(f"the operation {name} is not supported")
     return Call(OPERATIONS[name], operands, attributes, call_name)
 
 

@@ -76,6 +76,16 @@ def listed(kind: Kind, step: int = 1) -> Kind:
     )
 
 
+def fixed(key: str, kind: Kind, value: Any) -> Field:
+    """An attribute that we do not have, since it can only have one value."""
+
+    def read(stored: Any) -> None:
+        if kind.read(stored) != value:
+            raise ValueError(f"only {value} is supported")
+
+    return Field(key, "", Kind(kind.write, read), value)
+
+
 def _write_axis(axis: Any) -> StoredAxis:
     index = axis.static_axis_index(checked=False) if isinstance(axis, Axis) else int(axis)
     if index == DYNAMIC or index in _SPECIAL_AXES:
@@ -146,7 +156,7 @@ def read(fields: tuple[Field, ...], stored: Mapping[str, Any]) -> dict[str, Any]
             attributes[name] = kind.read(stored[key]) if key in stored or default is REQUIRED else default
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"attribute {key!r}: {error if key in stored else 'it is missing'}") from None
-    return {name: value for name, value in attributes.items() if value is not OPTIONAL}
+    return {name: value for name, value in attributes.items() if name and value is not OPTIONAL}
 
 
 def plain(value: Any) -> Any:

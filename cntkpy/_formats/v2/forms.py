@@ -33,9 +33,30 @@ def _log_softmax(x: Variable, axis: Any) -> Function:
     return x - ops.reduce_log_sum_exp(x, axis)
 
 
-def _reduce(x: Variable, axes: tuple[Any, ...], **how: Any) -> Function:
+def _reduce(x: Any, axes: tuple[Any, ...], keepdims: bool, reduction: str) -> Function:
+    """CNTK reduces several axes at once only if they are static, and kept."""
     static = tuple(axis for axis in axes if axis != BATCH_AXIS)
-    return applied("ReduceElements", applied("ReduceElements", x, axes=static, **how), axes=(BATCH_AXIS,), **how)
+    x = applied("ReduceElements", x, axes=static, keepdims=True, reduction=reduction)
+    x = x if keepdims else ops.squeeze(x, static)
+    return x if static == axes else applied("ReduceElements", x, axes=(BATCH_AXIS,), keepdims=True, reduction=reduction)
+
+
+def _is_mixed_reduction(call: Call) -> bool:
+    axes = call.attributes["axes"]
+    return len(axes) > 1 and (BATCH_AXIS in axes or not call.attributes["keepdims"])
+
+
+def _gather(indices: Variable, table: Variable) -> Function:
+    """CNTK's own takes only a table without dynamic axes."""
+    chosen = ops.reshape(
+        ops.one_hot(indices, table.shape[0]), (*indices.shape, table.shape[0], *[1] * len(table.shape[1:]))
+    )
+    return ops.reduce_sum(ops.element_select(chosen, table, 0), len(indices.shape), keepdims=False)
+
+
+def _has_dynamic_table(call: Call) -> bool:
+    indices, table = call.operands
+    return bool(table.dynamic_axes) and min((*indices.shape, *table.shape), default=0) > 0
 
 
 def _like(target: Variable, output: Variable) -> Any:
@@ -57,8 +78,6 @@ def _cross_entropy(scores: Variable, labels: Variable, axis: Any) -> Function:
 
 def _classification_error(scores: Variable, labels: Variable, axis: Any, top: int) -> Function:
     labels = _like(labels, scores)
-    if top > 1:
-        return applied("ClassificationError", scores, labels, axis=axis, top=top)
     if len(scores.shape) == 1:
         return 1 - _dot(ops.hardmax(scores), labels, axis)
     guesses = ops.equal(scores, ops.reduce_max(scores, axis))
@@ -100,6 +119,7 @@ FORMS = {name: Form(expand, _SEQUENCE_LAYOUTS.get(name, Layout())) for name, exp
         _classification_error, layout(_AXIS, ("topN", "top", POSITIVE)), lambda call: call.attributes["top"] == 1
     ),
     "CrossEntropyWithSoftmax": Form(_cross_entropy, layout(_AXIS)),
+    "Gather": Form(_gather, applies=_has_dynamic_table),
     "LocalResponseNormalization": Form(
         _local_response,
         layout(("depthRadius", "depth_radius", COUNT), *((key, key, DOUBLE) for key in ("bias", "alpha", "beta"))),
@@ -108,14 +128,14 @@ FORMS = {name: Form(expand, _SEQUENCE_LAYOUTS.get(name, Layout())) for name, exp
     "ReduceElements": Form(
         _reduce,
         layout(("axisVec", "axes", listed(AXIS)), ("reductionKeepDimensions", "keepdims", FLAG), REDUCTION),
-        lambda call: BATCH_AXIS in call.attributes["axes"] and len(call.attributes["axes"]) > 1,
+        _is_mixed_reduction,
     ),
     "Softmax": Form(lambda x, axis: ops.exp(_log_softmax(x, axis)), layout(_AXIS), _has_axis),
     "SquaredError": Form(lambda output, target: ops.reduce_sum(ops.square(output - target))),
 }
 
 
-def _total(x: Any) -> Function:
+def total(x: Any) -> Function:
     return ops.reduce_sum(x, ALL_AXES)
 
 
@@ -125,15 +145,18 @@ def _flat(x: Variable) -> Function:
 
 # CNTK's criteria of these names add up the whole minibatch, and take each sample for one vector.
 COMPOSITIONS: dict[str, Callable[..., Function]] = {
-    "ClassificationError": lambda *pair, top=1: _total(
+    "ClassificationError": lambda *pair, top=1: total(
         applied("ClassificationError", *map(_flat, pair), axis=-1, top=top)
     ),
-    "CrossEntropyWithSoftmax": lambda *pair: _total(applied("CrossEntropyWithSoftmax", *map(_flat, pair), axis=-1)),
-    "SquaredError": lambda *pair: _total(applied("SquaredError", *map(_flat, pair))),
-    "SumAll": _total,
+    "CrossEntropyWithSoftmax": lambda *pair: total(applied("CrossEntropyWithSoftmax", *map(_flat, pair), axis=-1)),
+    "SquaredError": lambda *pair: total(applied("SquaredError", *map(_flat, pair))),
+    "SumAll": total,
 }
 # Attributes that CNTK takes as further operands, which are constants.
-AS_OPERANDS = {"ClassificationError": (2, ("top",))}
+AS_OPERANDS = {
+    "ClassificationError": (2, ("top",)),
+    "CosDistanceWithNegativeSamples": (2, ("shift", "num_negative_samples")),
+}
 
 
 def is_sequence_axis(axis: Any) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from cntkpy._formats.dictionary import Int32
 from cntkpy._formats.v2.fields import (
     AXIS,
     BOUNDARY,
@@ -17,20 +18,22 @@ from cntkpy._formats.v2.fields import (
     SEED,
     SHAPE,
     SIGNED,
+    SINGLE,
     SIZES,
     TEXT,
     Field,
     Kind,
     choice,
+    fixed,
     integer,
     listed,
     number,
-    within,
 )
 from cntkpy._graph.axis import NEW_LEADING_AXIS, UNKNOWN_AXES, static_index
 from cntkpy._graph.calls import Call
 from cntkpy.ops.reductions import FOLDS
 from cntkpy.ops.sequence.delays import MAX_TIME_STEP
+from cntkpy.ops.sequence.rnn_stack import MAX_LAYERS
 
 Attributes = dict[str, Any]
 
@@ -55,6 +58,30 @@ NUMBERS = {name: number for number, name in NAMES.items()}
 SYNONYMS = {"Sigmoid": "StableSigmoid", "Pass": "NoOp"}
 REVERSED = ("Times", "TransposeTimes")  # the order of the operands
 
+# How many operands a primitive takes, if that is not one.
+_TAKERS = {
+    (
+        2,
+    ): """Assign Convolution ConvolutionSequenceShape CosDistance CosDistanceWithNegativeSamples CrossEntropyWithSoftmax
+        ClassificationError EditDistanceError ElementTimes Equal ForwardBackward FutureValue Gather GatherPacked Greater
+        GreaterEqual Less LessEqual LogPlus Minus NotEqual OptimizedRNNStack PackedIndex PastValue Plus Pow ROIPooling
+        ReconcileDynamicAxis SquaredError Times ToSequenceLike TransposeTimes Unpooling""",
+    (3,): "Clip LambdaRank NDCG ScatterPacked Select",
+    (4,): "LatticeSequenceWithSoftmax",
+    (6,): "BatchNormalization",
+    (0, 1): "RandomDistribution",
+    (1, 2): "ToSequence",
+    (2, 3): "Logistic",
+    (2, 4): "Crop",
+    range(1, 2**31): "Combine CustomProxyOp Splice",
+}
+_COUNTS = {name: counts for counts, names in _TAKERS.items() for name in names.split()}
+
+
+def check_operand_count(name: str, count: int) -> None:
+    if count not in _COUNTS.get(name, (1,)):
+        raise ValueError(f"{name} does not take {count} operands")
+
 
 class Layout(NamedTuple):
     """The attributes of an operation.
@@ -71,6 +98,17 @@ class Layout(NamedTuple):
 
 def layout(*fields: tuple[Any, ...], **hooks: Any) -> Layout:
     return Layout(tuple(Field(*field) for field in fields), **hooks)
+
+
+def _with_tuple(name: str, items: list[tuple[str, Kind]], *others: tuple[Any, ...]) -> Layout:
+    """Each item of our attribute `name` has a key of its own."""
+    keys = [key for key, _ in items]
+    return layout(
+        *((key, key, kind) for key, kind in items),
+        *others,
+        outgoing=lambda attributes, call: dict(zip(keys, attributes[name], strict=True)),
+        incoming=lambda attributes: {name: tuple(attributes.pop(key) for key in keys), **attributes},
+    )
 
 
 def _one_or_many(*rows: tuple[str, str, Kind]) -> list[tuple[Any, ...]]:
@@ -129,11 +167,6 @@ def _pad_in(attributes: Attributes) -> Attributes:
     return {"pattern": pattern, **attributes}
 
 
-def _only_last_axis(attributes: Attributes) -> Attributes:
-    within(attributes.pop("axis"), -1, -1)
-    return attributes
-
-
 def _reshape_out(attributes: Attributes, call: Call) -> Attributes:
     return {"begin_axis": attributes["begin_axis"] or 0} | (
         {"end_axis": NEW_LEADING_AXIS} if attributes["end_axis"] is None else {}
@@ -183,14 +216,45 @@ LAYOUTS = {
     "Convolution": _CONVOLUTION,
     "ConvolutionSequenceShape": _CONVOLUTION,
     "Crop": layout(("offset", "offset", listed(COUNT), OPTIONAL)),
+    "CustomProxyOp": layout(
+        ("customOp", "custom_op", TEXT), ("outputShape", "shape", SHAPE), ("newDataType", "dtype", DTYPE)
+    ),
     "Dropout": layout(("dropoutRate", "dropoutRate", number(0, 1 - 2**-53)), *_GENERATOR),
+    "EditDistanceError": _with_tuple(
+        "penalties",
+        [(f"{edit}Penalty", SINGLE) for edit in ("Substitution", "Deletion", "Insertion")],
+        ("SquashInputs", "squash", FLAG),
+        ("TokensToIgnore", "ignored", listed(COUNT)),
+    ),
     "EyeLikeOp": layout(("OutputSparse", "sparse_output", FLAG)),
+    "ForwardBackward": layout(
+        ("BlankTokenId", "blank", COUNT), ("DelayConstraint", "delay_constraint", integer(-1, stored=Int32), -1)
+    ),
     "FutureValue": _DELAY,
+    "LatticeSequenceWithSoftmax": _with_tuple(
+        "paths",
+        [(f"{table}Path", TEXT) for table in ("SymList", "Phone", "StateList", "TransProb")],
+        ("LatticeConfigPath", "config_path", TEXT, ""),
+        ("HSmoothingWeight", "smoothing_weight", SINGLE),
+        ("FrameDropThresh", "frame_drop_threshold", SINGLE),
+        ("SeqGammarUsesMBR", "uses_mbr", FLAG),
+        ("SeqGammarAMF", "acoustic_factor", SINGLE),
+        ("SeqGammarLMF", "language_factor", SINGLE),
+        ("SeqGammarBMMIFactor", "boost", SINGLE),
+        ("SeqGammarWordPen", "word_penalty", SINGLE),
+        fixed("DoReferenceAlign", FLAG, False),
+    ),
     "LogSoftmax": layout(incoming=lambda attributes: {"axis": None}),
     "OneHotOp": layout(
         ("numClass", "num_classes", POSITIVE),
         ("oneHotOutputSparse", "sparse_output", FLAG),
         ("onehotAxis", "axis", AXIS),
+    ),
+    "OptimizedRNNStack": layout(
+        ("hiddenSize", "hidden_size", POSITIVE),
+        ("numLayers", "num_layers", integer(1, MAX_LAYERS)),
+        ("bidirectional", "bidirectional", FLAG),
+        ("recurrentOp", "recurrent_op", choice("lstm", "gru", "rnnTanh", "rnnReLU")),
     ),
     "Pad": layout(
         ("paddingHead", "head", listed(COUNT, -1)),
@@ -254,7 +318,7 @@ LAYOUTS = {
     "ToSequence": layout(
         ("sequenceAxis", "prefix", TEXT, "toSequence_"), NEW_AXES[0], outgoing=new_axes, incoming=new_axis
     ),
-    "TopK": layout(("numItems", "k", POSITIVE), ("axis", "axis", AXIS, -1), incoming=_only_last_axis),
+    "TopK": layout(("numItems", "k", POSITIVE), fixed("axis", AXIS, -1)),
     "TransposeAxes": layout(
         ("axisVec", "order", listed(AXIS, -1), OPTIONAL),
         ("axis1", "first", AXIS, OPTIONAL),
@@ -262,7 +326,7 @@ LAYOUTS = {
         outgoing=_transpose_out,
         incoming=_transpose_in,
     ),
-    "TransposeTimes": layout(("outputRank", "output_rank", integer(1, 1), 1), incoming=lambda attributes: {}),
+    "TransposeTimes": layout(fixed("outputRank", COUNT, 1)),
     "UnpackSequence": layout(
         ("sequenceUnpackPaddingValue", "padding_value", DOUBLE),
         ("sequenceUnpackSuppressMaskOutput", "no_mask_output", FLAG),

@@ -1,5 +1,6 @@
 """From the dictionary of a model file to a graph."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from cntkpy._formats.v2.assembly import Assembly, call_of, reading
 from cntkpy._formats.v2.fields import entry, expect
 from cntkpy._formats.v2.forms import FORMS, MARK
 from cntkpy._formats.v2.operations import NAMES
+from cntkpy._formats.v2.recognition import recognised
 from cntkpy._formats.v2.records import (
     BLOCK_ARGUMENTS,
     BLOCK_BODY,
@@ -76,12 +78,16 @@ class _Reader(Assembly):
     def _block(self, record: Record, attributes: Record, name: str) -> Call:
         op_name, operands = entry(record, BLOCK_NAME, str), self.listed(record, BLOCK_ARGUMENTS)
         if attributes.pop(MARK, False):
-            layout = FORMS[op_name].layout
-            return Call(OPERATIONS[op_name], operands, layout.incoming(fields.read(layout.fields, attributes)), name)
+            expand, layout, _ = FORMS[op_name]
+            attributes = layout.incoming(fields.read(layout.fields, attributes))
+            inspect.signature(expand).bind(*operands, **attributes)
+            return Call(OPERATIONS[op_name], operands, attributes, name)
         inner = tuple(expect(variable, Placeholder) for variable in self.listed(record, BLOCK_PLACEHOLDERS))
         if not len(inner) == len(set(inner)) == len(operands):
             raise ValueError("its placeholders and its arguments do not pair up")
         body = Body(op_name, self.by_uid[entry(record, BLOCK_BODY, dict)["root"]], inner)
+        if found := recognised(body, attributes):
+            return Call(OPERATIONS[op_name], [operands[inner.index(x)] for x in found[0]], found[1], name)
         return Call(BLOCK, operands, fields.plain(attributes), name, body)
 
     def _primitive(self, record: Record, name: str) -> Call:

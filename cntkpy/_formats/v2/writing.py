@@ -23,6 +23,7 @@ from cntkpy._graph.generators import current_attributes
 from cntkpy._graph.user_function import USER_FUNCTION, serialized
 from cntkpy._graph.variables import Constant, Placeholder, StoredVariable, Variable
 from cntkpy._graph.walk import leaves_under
+from cntkpy.ops.sequence.expansions import EXPANSIONS, expansion
 
 Record = dict[str, Any]
 
@@ -53,12 +54,9 @@ def _stored(call: Call) -> _Stored:
     if call.operation is USER_FUNCTION:
         return _Stored(operands, {})
     if (form := FORMS.get(name)) and form.applies(call):
-        attributes = dict(call.attributes)
-        names_axis = name == "Sequence::Convolution" or (name == "Sequence::Gather" and not attributes["factors"])
-        if names_axis and len(axes := call.types[0].dynamic_axes) > 1:
-            attributes["axis"] = axes[1].name
         inner = tuple(Placeholder(operand._type, operand.name) for operand in operands)
-        body = Body(name, form.expand(*inner, **attributes)._call, inner)
+        root = expansion(call, inner) if name in EXPANSIONS else form.expand(*inner, **call.attributes)
+        body = Body(name, root._call, inner)
         return _Stored(operands, stored_attributes(form.layout, call) | {MARK: True}, body)
     if name not in NUMBERS:
         raise ValueError(f"a model file cannot hold the operation {name}")

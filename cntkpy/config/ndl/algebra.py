@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from cntkpy import ops
+from cntkpy._formats.legacy.layouts import reshaped, with_rank
 from cntkpy._graph.axis import ALL_AXES
 from cntkpy._graph.calls import Shape
 from cntkpy._graph.variables import Constant, InferredDimension, Variable
@@ -19,18 +20,6 @@ from cntkpy.config.ndl.functions import Call, function
 from cntkpy.config.ndl.leaves import as_image
 
 MAX_REGROUPING = 4096
-
-
-def reshaped(x: Any, shape: Shape) -> Any:
-    return x if x.shape == shape else ops.reshape(x, shape)
-
-
-def with_rank(x: Any, rank: int) -> Any:
-    """With axes of size 1 added in front, or dropped there as far as there are any."""
-    shape = (1,) * (rank - len(x.shape)) + x.shape
-    while len(shape) > rank and shape[0] == 1:
-        shape = shape[1:]
-    return reshaped(x, shape)
 
 
 def filled_in(shape: Shape, size: int) -> Shape:

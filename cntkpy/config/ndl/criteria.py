@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from cntkpy import losses, metrics, ops
+from cntkpy._formats.legacy.layouts import reshaped, with_rank
 from cntkpy._graph.variables import Constant
-from cntkpy.config.ndl.algebra import broadcast_operands, in_ndl_order, reshaped, summed, with_rank
+from cntkpy.config.ndl.algebra import broadcast_operands, in_ndl_order, summed
 from cntkpy.config.ndl.functions import Call, function
 
 _IMPOSSIBLE = -1e30  # a score whose softmax is 0

@@ -1,23 +1,17 @@
 """NDL's convolution, pooling and batch normalisation. cntkpy's operations have the channels first, as in `cudnn`."""
 
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
 from cntkpy import ops
+from cntkpy._formats.legacy.layouts import convolve_planar, on_images, reshaped, with_rank
 from cntkpy._graph.calls import Shape
 from cntkpy._graph.function import apply
 from cntkpy._graph.variables import Constant, InferredDimension
-from cntkpy.config.ndl.algebra import filled_in, in_ndl_order, reshaped, with_rank
+from cntkpy.config.ndl.algebra import filled_in, in_ndl_order
 from cntkpy.config.ndl.functions import Call, function
 from cntkpy.ops.convolutions import CONVOLUTION, Settings
 from cntkpy.ops.pools import POOLING, UNPOOLING
-
-
-def _on_images(is_channels_last: bool, compute: Callable[..., Any], *images: Any) -> Any:
-    if not is_channels_last:
-        return compute(*images)
-    return ops.transpose(compute(*(ops.transpose(with_rank(x, 3), (2, 0, 1)) for x in images)), (1, 2, 0))
 
 
 def _image(call: Call, position: int) -> Any:
@@ -55,15 +49,9 @@ def _planar_convolution(call: Call) -> Any:
         weights = _weights(call, maps, kernel)
         if prod(weights.shape) != maps * prod(kernel):
             raise ValueError(f"{weights.name} is {in_ndl_order(weights.shape)}, not [{maps} x {prod(kernel)}]")
-        settings = Settings((x.shape[0], stride_y, stride_x), auto_padding=(False, is_padded, is_padded))
-        if is_channels_last:
-            # Only here are the weights truly a matrix, and the first window is centred on the first pixel.
-            weights = ops.swapaxes(reshaped(weights, (prod(kernel), maps)), 0, 1)
-            lower, upper = ((0, (height - cut) // 2 * is_padded, (width - cut) // 2 * is_padded) for cut in (0, 1))
-            settings = settings._replace(auto_padding=(False,), lower_pad=lower, upper_pad=upper)
-        return apply(CONVOLUTION, [reshaped(weights, (maps, *kernel)), x], **settings._asdict())
+        return convolve_planar(weights, x, (height, width), (stride_y, stride_x), is_padded, is_channels_last)
 
-    return _on_images(is_channels_last, convolve, _image(call, 1))
+    return on_images(is_channels_last, convolve, _image(call, 1))
 
 
 @function(
@@ -84,7 +72,7 @@ def _convolution(call: Call) -> Any:
                 f"{weights.name} is {in_ndl_order(weights.shape)}, not [{maps or 'maps'} x {prod(kernel)}]"
             )
         weights = reshaped(weights, (prod(weights.shape) // prod(kernel), *kernel))
-    return _on_images(
+    return on_images(
         call.has_channels_last(False),
         lambda x: apply(CONVOLUTION, [weights, with_rank(x, len(kernel))], **settings._asdict()),
         call.operand(1),
@@ -93,7 +81,7 @@ def _convolution(call: Call) -> Any:
 
 def _planar_pooling(call: Call, kind: int) -> Any:
     width, height, stride_x, stride_y = (call.integer(position, least=1) for position in range(1, 5))
-    return _on_images(
+    return on_images(
         call.has_channels_last(True),
         lambda x: ops.pooling(x, kind, (height, width), (stride_y, stride_x)),
         _image(call, 0),
@@ -113,7 +101,7 @@ def _pooling(call: Call) -> Any:
         "ceil_out_dim": False,
         "include_pad": False,
     }
-    return _on_images(
+    return on_images(
         call.has_channels_last(False),
         lambda x: apply(POOLING, [x], pooling_type=kind, **window, **_placing(call)),
         call.operand(0),
@@ -123,7 +111,7 @@ def _pooling(call: Call) -> Any:
 @function("MaxUnpooling", "pooled, original, kernelShape")
 def _max_unpooling(call: Call) -> Any:
     window: dict[str, Any] = {"pooling_type": ops.MAX_UNPOOLING, "unpooling_window_shape": call.integers(2, least=1)}
-    return _on_images(
+    return on_images(
         call.has_channels_last(False),
         lambda *operands: apply(UNPOOLING, operands, **window, **_placing(call)),
         call.operand(0),
@@ -159,7 +147,7 @@ def _batch_normalization(call: Call) -> Any:
             running_count=count,
         )
 
-    return _on_images(is_spatial and call.has_channels_last(False), normalise, call.operand(0))
+    return on_images(is_spatial and call.has_channels_last(False), normalise, call.operand(0))
 
 
 @function("Crop", "x, like", "x, like, offsetX or ancestor of x, offsetY or ancestor of like")

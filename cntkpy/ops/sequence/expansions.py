@@ -1,12 +1,12 @@
 """The fast forms of sequence operations in terms of CNTK's primitives, as model files must hold them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any
 
 from cntkpy._graph.calls import OPERATIONS, Call
 from cntkpy._graph.function import Function, apply, as_block
-from cntkpy._graph.variables import Placeholder
+from cntkpy._graph.variables import Placeholder, Variable
 from cntkpy.ops import elementwise, products, reductions, shapes
 from cntkpy.ops.sequence.axes import broadcast_as, reconcile_dynamic_axes, unpack
 from cntkpy.ops.sequence.delays import delay
@@ -81,13 +81,18 @@ EXPANSIONS: dict[str, Callable[..., Function]] = {
 }
 
 
-def expanded(call: Call) -> Function:
-    """A block with the operands, name, type and value of a call whose operation is in `EXPANSIONS`."""
+def expansion(call: Call, operands: Sequence[Variable]) -> Function:
+    """What a call whose operation is in `EXPANSIONS` computes, in terms of other operands."""
     attributes, axes = dict(call.attributes), call.types[0].dynamic_axes
     is_free_gather = call.operation.name == "Sequence::Gather" and attributes["factors"] is None
     if (is_free_gather or call.operation.name == "Sequence::Convolution") and len(axes) > 1:
         attributes["axis"] = axes[1].name
+    return EXPANSIONS[call.operation.name](*operands, **attributes)
+
+
+def expanded(call: Call) -> Function:
+    """The expansion as a block, with the call's operands, name and type."""
     inner = [Placeholder() for _ in call.operands]
-    body = EXPANSIONS[call.operation.name](*inner, **attributes)
+    body = expansion(call, inner)
     used = [pair for pair in zip(inner, call.operands, strict=True) if pair[0] in body.arguments]
     return as_block(body, used, call.operation.name, call.name)

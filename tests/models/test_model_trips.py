@@ -1,0 +1,106 @@
+"""Every operation and layer goes through a file: from us to us, to the original, and from the original."""
+
+import pytest
+from model_cases import cases
+from model_runs import assert_same, outputs_of
+
+import cntkpy as C
+from cntkpy._formats.v2.forms import COMPOSITIONS, FORMS
+from cntkpy._formats.v2.operations import NAMES, NUMBERS, SYNONYMS
+from cntkpy._graph.calls import OPERATIONS
+from cntkpy._graph.walk import calls_under
+
+CASES = cases(C)
+NEEDS_A_GPU = {"optimized_rnnstack"}
+REFUSED_BY_THE_ORIGINAL = {"cross_entropy_last", "error_last"}  # which can still load them
+# The original's legacy files lack the settings of these operations, or the case as a whole.
+NOT_IN_LEGACY = """
+    alias Label free cast zeros_like ones_like pad pad_reflect pad_symmetric top_k top_k_axis convolution_groups
+    uniform normal gumbel bernoulli uniform_like normal_like gumbel_like bernoulli_like SequentialConvolution
+    one_hot one_hot_sparse one_hot_axis error_axis hierarchical_softmax nce forward_backward
+"""
+THEIRS = sorted(CASES.keys() - NEEDS_A_GPU - REFUSED_BY_THE_ORIGINAL)
+
+
+def operations(model):
+    return [(call.op_name, call.name) for call in calls_under(model._call, into_blocks=True)]
+
+
+def described(variables):
+    return [(x.name, x.shape, x.dtype, x.dynamic_axes, x.is_sparse, x.needs_gradient) for x in variables]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("trips")
+
+
+@pytest.fixture(scope="module")
+def saved(folder):
+    models = {name: build() for name, build in CASES.items()}
+    for name, model in models.items():
+        model.save(folder / f"{name}.ours")
+    return {name: (model, outputs_of(model)) for name, model in models.items()}
+
+
+@pytest.fixture(scope="module")
+def recorded(original, folder, saved):
+    return original(folder, builds=True)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_model_comes_back_as_it_was(name, folder, saved):
+    (model, outputs), loaded = saved[name], C.load_model(folder / f"{name}.ours")
+    assert outputs_of(loaded) == outputs
+    assert described(loaded.arguments) == described(model.arguments)
+    assert described(loaded.parameters) == described(model.parameters)
+    assert described(loaded.outputs) == described(model.outputs)
+    if name != "error_top":
+        assert operations(loaded) == operations(model)
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - NEEDS_A_GPU))
+def test_the_original_computes_the_same_from_our_file(name, saved, recorded):
+    assert_same(recorded[f"{name}.ours"], saved[name][1])
+
+
+@pytest.mark.parametrize("name", THEIRS)
+def test_we_compute_the_same_from_its_file(name, folder, recorded):
+    assert_same(outputs_of(C.load_model(folder / f"{name}.theirs")), recorded[f"{name}.theirs"])
+
+
+@pytest.mark.parametrize("name", sorted(set(THEIRS).difference(NOT_IN_LEGACY.split())))
+def test_we_compute_the_same_from_its_legacy_file(name, folder, recorded):
+    found, expected = outputs_of(C.load_model(folder / f"{name}.legacy")), recorded[f"{name}.theirs"]
+    if len(expected) == 1:
+        assert_same(found, expected)
+    else:  # whose outputs are in the order of their names
+        assert_same(sorted(found, key=repr), sorted(expected, key=repr))
+
+
+@pytest.mark.parametrize("kind", ["theirs", "legacy"])
+def test_a_recurrent_stack_for_the_gpu_runs_here(kind, folder, saved, recorded):
+    assert "RNNForward" in recorded["optimized_rnnstack.ours"]  # it loaded, and got as far as cuDNN
+    assert_same(outputs_of(C.load_model(folder / f"optimized_rnnstack.{kind}")), saved["optimized_rnnstack"][1])
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["cross_entropy_with_softmax", "first", "last", "sequence_max", "is_last", "softmax_first", "local_response"],
+)
+def test_its_blocks_become_our_fast_operations(name, folder, recorded):
+    assert C.load_model(folder / f"{name}.theirs")._call.operation is CASES[name]()._call.operation
+
+
+@pytest.mark.parametrize("name", ["LSTM_full", "Convolution2D", "BatchNormalization", "AttentionModel", "Stabilizer"])
+def test_our_graph_restores_from_its_file(name, folder, recorded):
+    model = CASES[name]()
+    for parameter in model.parameters:
+        parameter.value = parameter.value + 1
+    model.restore(folder / f"{name}.theirs")
+    assert_same(outputs_of(model), recorded[f"{name}.theirs"])
+
+
+def test_every_operation_has_a_stored_form():
+    assert OPERATIONS.keys() - NUMBERS.keys() - FORMS.keys() == {"UserFunction"}
+    assert set(NAMES.values()) <= {*OPERATIONS, *SYNONYMS, *COMPOSITIONS}
