@@ -1,19 +1,18 @@
 """Recurrent state that is carried from one minibatch to the next."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cntkpy import _ir as ir
-from cntkpy._graph.variables import Variable
 from cntkpy._runtime.executable import Bindings
 
 
 class History(NamedTuple):
     """The last steps that a past_value saw of each sequence, from which a later minibatch may carry on."""
 
-    delay: Variable
+    delay: Any  # its variable, or another key if it lies within an operation
     sequences: ir.Rows
     node: ir.Node
 

@@ -7,12 +7,10 @@ import numpy as np
 from cntkpy import _ir as ir
 from cntkpy._graph.axis import rows_of
 from cntkpy._graph.calls import Call, Context, Shape
-from cntkpy._graph.histories import History
 from cntkpy._graph.inference import explain, infer_types, label_of, lower_call, operand_dtype
 from cntkpy._graph.preparation import Stages
 from cntkpy._graph.variables import FreeDimension, StoredVariable, Variable, VariableType
 from cntkpy._graph.walk import DELAYS, Flow, flow_of
-from cntkpy._ir.sequences import fallback_entries
 from cntkpy._runtime.executable import input_node
 
 
@@ -107,20 +105,11 @@ class Lowering:
         type = self._node_type(variable)._replace(sparse=False)
         offset = call.attributes["offset"] * (1 if call.operation.name == "PastValue" else -1)
         start = start_of_delay(ir.filled(0, type), ir.cast(self.nodes[call.operands[1]], type.dtype), offset)
-        if offset > 0 and type.rows in self._stages.bindings.continues:
-            history = ir.feed(("history", variable), ir.Type(type.dtype, (offset, *type.shape), ir.BATCH))
-            continues = ir.feed(("continues", type.rows), ir.Type(np.dtype(np.float32), (), ir.BATCH))
-            start = ir.scalar.cond(ir.cast(continues, type.dtype), history, start)
-        return ir.open_delay(type, offset, start)
+        return self._stages.open_delay(variable, type, offset, start)
 
     def _close_delay(self, variable: Variable, source: ir.Node) -> None:
         delay = self.nodes[variable]
-        ir.close_delay(delay, ir.broadcast(source, delay.shape, source.rows))
-        (source, _, start), offset = delay.inputs, delay.options["offset"]
-        if offset > 0:
-            assert delay.rows is not None
-            index = ir.sequence_index(delay.rows, "tail", offset, fallback_entries(start, delay.type))
-            self._stages.histories.append(History(variable, delay.rows, ir.gather(source, index, start)))
+        self._stages.close_delay(delay, ir.broadcast(source, delay.shape, source.rows))
 
     def __getitem__(self, variable: Variable) -> ir.Node:
         return self.nodes[variable]

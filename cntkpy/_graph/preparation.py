@@ -14,6 +14,7 @@ from cntkpy import _ir as ir
 from cntkpy._graph.histories import History, bind_histories
 from cntkpy._ir.leaves import FEED
 from cntkpy._ir.random import DRAWS
+from cntkpy._ir.sequences import fallback_entries
 from cntkpy._runtime.executable import Bindings, Executable
 
 Key = tuple[Any, ...]
@@ -46,6 +47,13 @@ class Preparation:
         """Feeds of the nodes' values, from one earlier plan."""
         return [ir.feed(object(), node.type) for node in nodes]
 
+    def open_delay(self, key: Hashable, type: ir.Type, offset: int, *start: ir.Node) -> ir.Node:
+        """As `ir.open_delay`, but a sequence that carries on starts from the history that was kept under `key`."""
+        return ir.open_delay(type, offset, *start)
+
+    def close_delay(self, delay: ir.Node, source: ir.Node) -> None:
+        ir.close_delay(delay, source)
+
 
 class Stages(Preparation):
     """Prepares one minibatch and records the steps.
@@ -65,6 +73,7 @@ class Stages(Preparation):
         self.open_delays: dict[ir.Node, Any] = {}
         self.histories: list[History] = []
         self._done: dict[Hashable, Any] = {}
+        self._history_keys: dict[ir.Node, Hashable] = {}
 
     def _perform(self, make_step: Callable[[], Step]) -> Any:
         step = self.steps[self.key] = self._known.get(self.key) or make_step()
@@ -123,6 +132,24 @@ class Stages(Preparation):
             self._done.update({node: ir.feed(key, node.type) for key, node in zip(keys, wanted, strict=True)})
             self._perform(lambda: _earlier_plan(Executable(roots), keys, list(self.histories)))
         return [self.latest(node) for node in nodes]
+
+    def open_delay(self, key: Hashable, type: ir.Type, offset: int, *start: ir.Node) -> ir.Node:
+        if offset > 0 and type.rows in self.bindings.continues:
+            history = ir.feed(("history", key), ir.Type(type.dtype, (offset, *type.shape), ir.BATCH))
+            continues = ir.feed(("continues", type.rows), ir.Type(np.dtype(np.float32), (), ir.BATCH))
+            start = (ir.scalar.cond(ir.cast(continues, type.dtype), history, start[0] if start else 0),)
+        delay = ir.open_delay(type, offset, *start)
+        self._history_keys[delay] = key
+        return delay
+
+    def close_delay(self, delay: ir.Node, source: ir.Node) -> None:
+        ir.close_delay(delay, source)
+        (source, _, *start), offset = delay.inputs, delay.options["offset"]
+        if offset > 0:
+            assert delay.rows is not None
+            entries = fallback_entries(start[0], delay.type) if start else 0
+            tail = ir.gather(source, ir.sequence_index(delay.rows, "tail", offset, entries), *start)
+            self.histories.append(History(self._history_keys[delay], delay.rows, tail))
 
     def with_earlier_draws(self, roots: list[ir.Node]) -> list[ir.Node]:
         """The roots, reading as feeds the random numbers that an earlier plan draws."""

@@ -41,7 +41,9 @@ class Program:
         self.input_schema = VariableSchema(map(VariableLayout.of, self.inputs))
         self.output_schema = VariableSchema(map(VariableLayout.of, outputs))
         self.accumulators = Accumulators(outputs)
-        self.is_recurrent = any(x.call and x.call.operation.name == "PastValue" for x in self._runner.flow.order)
+        calls = [x.call for x in self._runner.flow.order if x.call]
+        self.is_recurrent = any(call.operation.name in ("PastValue", "OptimizedRNNStack") for call in calls)
+        self._is_staged = any(call.prepares for call in calls)
         self._sequences = set(filter(ir.is_sequence, self._runner.inputs.values()))
         self._has_ports = all(layout.num_elements for layout in self.input_schema + self.output_schema) and not any(
             layout.is_sparse and len(layout.shape) > 1 for layout in self.input_schema
@@ -63,13 +65,16 @@ class Program:
 
     def _build(self, lowering: Lowering) -> tuple[list[ir.Node], None]:
         roots = [output_node(lowering[output]) for output in self.outputs]
+        self._delays = [history.delay for history in lowering.histories]
+        if self._is_staged:
+            # Earlier stages know the nodes by their identity.
+            return roots, None
         nodes = ir.rewrite([*roots, *lowering.effects, *(x.node for x in lowering.histories)], self._without_packing)
         count = len(roots) + len(lowering.effects)
         lowering.effects[:] = nodes[len(roots) : count]
         lowering.histories[:] = [
             x._replace(node=node) for x, node in zip(lowering.histories, nodes[count:], strict=True)
         ]
-        self._delays = [history.delay for history in lowering.histories]
         return nodes[: len(roots)], None
 
     def _check_lengths(self, inputs: Sequence[Data]) -> None:

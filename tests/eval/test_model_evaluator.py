@@ -381,3 +381,26 @@ def test_a_user_function_that_fails_or_calls_back_changes_no_state():
     with pytest.raises(RuntimeError, match="give each thread a clone"):
         evaluator.forward_pass([floats(500)], reset=False)
     assert values(evaluator, floats(4), reset=False) == [[7]]
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_a_stack_of_recurrences_streams(kind):
+    weights = C.parameter((C.InferredDimension, 4), C.uniform(0.5, seed=1))
+    model = C.optimized_rnnstack(C.sequence.input_variable(3), weights, 4, 2, recurrent_op=kind)
+    evaluator, data = started(model), np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)
+    pieces = [evaluator.forward_pass([x], reset=not i)[0] for i, x in enumerate(np.split(data, [2, 3, 4, 6]))]
+    np.testing.assert_allclose(np.concatenate(pieces), model.eval([data])[0].ravel(), atol=1e-6)
+
+
+def test_a_saved_ndl_network_is_served_from_its_file(tmp_path):
+    path, frames = tmp_path / "lstm.model", np.tile(np.arange(4), 3)
+    C.config.network_from_ndl(PEEPHOLE_LSTM).function.save(path)
+    configured = f'modelPath = "{path}"'
+    evaluators = ModelEvaluator.load(path), *(ModelEvaluator.from_config(configured, x) for x in (None, np.float64))
+    for evaluator, dtype in zip(evaluators, (np.float32, np.float32, np.float64), strict=True):
+        evaluator.start(["y.h"])
+        assert evaluator.input_schema == [("x", dtype, False, 4, (4,))]
+        results = evaluator.forward_pass([frames[:4]]) + evaluator.forward_pass([frames[4:]], reset=False)
+        assert (np.concatenate(results) * 100000).astype(int).tolist() == [50, 10, 54, 55, 13, 2, 14, 14, -4, 0, -4, -4]
+    inner = ModelEvaluator.from_config({"modelPath": path, "outputNodeNames": "y.c"})
+    assert inner.output_schema.names == ["y.c"]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_softmax, softmax
 
+import cntkpy as C
 from cntkpy.config import network_from_config, network_from_ndl
 
 RANDOM = np.random.default_rng(0)
@@ -28,6 +29,12 @@ def built(expression):
 def class_based_loss():
     scores, classes = a @ S, log_softmax(b @ W.T, 1)
     return -sum(log_softmax(scores[t, i:j])[w - i] + classes[t, c] for t, (w, c, i, j) in enumerate(words))
+
+
+def cosines_with_later_rows():
+    """Rows are counted step by step, and the longer sequence first, as they are packed."""
+    order, unit = np.array([2, 0, 3, 1, 4]), a / np.linalg.norm(a, axis=1, keepdims=True)
+    return np.stack([(unit[order] * np.roll(unit[order], -k, 0)).sum(1) for k in range(3)], 1)[np.argsort(order)]
 
 
 UNARY = {
@@ -108,16 +115,20 @@ EXPECTED = {
     "L1Reg(W)": np.abs(W).sum(),
     "L2Reg(W)": np.linalg.norm(W),
     "DummyCriterion(RowSlice(0, 1, a), b, Times(S, a))": a[:, 0].sum(),
+    "CosWithNegSamples(a, a, Const(1), Const(2))": cosines_with_later_rows(),
+    "EditDistanceError(hot, hot)": 0,
     "CBCEWithSM(words, a, S, Times(W, b))": class_based_loss(),
 }
 
 
 @pytest.mark.parametrize("expression", EXPECTED)
-def test_against_numpy(expression):
+def test_against_numpy_as_built_and_as_saved(expression, tmp_path):
     network, data = built(expression)
-    result = network["y"].eval(data)
-    result = np.concatenate(result) if isinstance(result, list) else result
-    np.testing.assert_allclose(result, np.asarray(EXPECTED[expression], float), rtol=1e-10, strict=True)
+    network["y"].save(tmp_path / "model")
+    for function in (network["y"], C.load_model(tmp_path / "model")):
+        result = function.eval({x.name: batch for x, batch in data.items()})
+        result = np.concatenate(result) if isinstance(result, list) else result
+        np.testing.assert_allclose(result, np.asarray(EXPECTED[expression], float), rtol=1e-10, strict=True)
 
 
 def test_a_dummy_criterion_passes_on_the_gradient_that_it_is_given():
@@ -134,3 +145,23 @@ def test_dropout_takes_the_first_rate_of_the_sgd_block_and_repeats_from_build_to
     assert set(masks[0]) == {0, 4}
     assert masks[0].mean() == pytest.approx(1, abs=0.1)
     assert masks[0].tolist() == masks[1].tolist() != masks[2].tolist()
+
+
+@pytest.mark.parametrize(
+    ("expression", "in_python"),
+    [
+        ("EditDistanceError(a, b)", lambda a, b, hot: C.edit_distance_error(a, b)),
+        (
+            "EditDistanceError(a, hot, subPen=3, squashInputs=true, tokensToIgnore={1})",
+            lambda a, b, hot: C.edit_distance_error(a, hot, 3, 1, 1, True, [1]),
+        ),
+        ("ForwardBackward(LabelsToGraph(b), a)", lambda a, b, hot: C.forward_backward(C.labels_to_graph(b), a, 2)),
+        (
+            "ForwardBackward(LabelsToGraph(b), a, blankTokenId=0, delayConstraint=1)",
+            lambda a, b, hot: C.forward_backward(C.labels_to_graph(b), a, 0, 1),
+        ),
+    ],
+)
+def test_sequence_criteria_are_those_of_the_python_api(expression, in_python):
+    network, data = built(expression)
+    assert network["y"].eval(data) == in_python(*(network[name] for name in ("a", "b", "hot"))).eval(data) != 0

@@ -1,3 +1,5 @@
+import tempfile
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,10 +13,14 @@ layouts = pytest.mark.parametrize("layout", ["HWC", "cudnn"])
 
 
 def run(script, layout="cudnn"):
-    """The network, and y with its channels first."""
+    """The network, and y with its channels first. A saved copy must give the same."""
     image = "x = ImageInput(8, 6, 3, imageLayout=$layout$, tag=feature)\n"
     network = network_from_ndl(image + script, np.float64, layout=layout)
-    [y] = network["y"].eval([IMAGES.transpose(0, 2, 3, 1) if layout == "HWC" else IMAGES])
+    data = [IMAGES.transpose(0, 2, 3, 1) if layout == "HWC" else IMAGES]
+    [y] = network["y"].eval(data)
+    with tempfile.TemporaryDirectory() as folder:
+        network["y"].save(f"{folder}/model")
+        np.testing.assert_allclose(C.load_model(f"{folder}/model").eval(data)[0], y, rtol=1e-12)
     return network, y.transpose(0, 3, 1, 2) if layout == "HWC" and y.ndim == 4 else y
 
 

@@ -132,6 +132,20 @@ def test_lattice_frames_are_smoothed_and_dropped(tmp_path):
     np.testing.assert_allclose(found[kept], plain[kept], atol=1e-6)
 
 
+@pytest.mark.parametrize(("function", "last"), [("LatticeSequenceWithSoftmax", "words,"), ("SEWithSM", "")])
+def test_lattices_in_ndl(function, last, tmp_path):
+    loss, data = lattice(C, (0, 1), folder=tmp_path)
+    network = C.config.network_from_ndl(
+        f"""labels = Input(6); scores = Input(6, tag=feature); words = Input(1, dynamicAxis=bytes)
+        loss = {function}(labels, scores, Minus(scores, 1), {last} seqGammarAMF=2, seqGammarLMF=3, seqGammarWordPen=-.4,
+            symListPath="$d$/symlist", phonePath="$d$/tying", stateListPath="$d$/states",
+            transProbPath="$d$/transitions")""",
+        d=tmp_path,
+    )
+    names = "labels", "scores", "words" if last else "loss.lattice"
+    assert network["loss"].eval(dict(zip(names, data.values(), strict=True))) == pytest.approx(loss.eval(data))
+
+
 def test_bad_lattices_are_named(tmp_path):
     loss, data = lattice(C, (0, 1), folder=tmp_path)
     words = list(data)[2]

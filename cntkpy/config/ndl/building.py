@@ -51,6 +51,7 @@ class _Builder:
         self.settings = settings
         self.statistics: dict[Constant, Statistic] = {}
         self.seeds: dict[Node, int] = {}
+        self.implied_inputs: list[Variable] = []
         self.variables: dict[Node, Variable] = {}
         self._sources = {node: _sources(node) for node in script.nodes}
         self._loops = _delays_in_loops(self._sources)
@@ -156,4 +157,5 @@ def build(statements: Iterable[Text], settings: Settings, location: Location) ->
     }
     inputs = tuple(variables[node] for node in script.nodes if variables[node].is_input)
     names = {name: [variables[node]] for name, node in script.names.items()}
-    return Network(names, inputs, statistics=builder.statistics, **groups)
+    names |= {x.name: [x] for x in builder.implied_inputs}
+    return Network(names, (*inputs, *builder.implied_inputs), statistics=builder.statistics, **groups)

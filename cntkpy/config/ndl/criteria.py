@@ -7,9 +7,11 @@ import numpy as np
 
 from cntkpy import losses, metrics, ops
 from cntkpy._formats.legacy.layouts import reshaped, with_rank
+from cntkpy._graph.axis import Axis
 from cntkpy._graph.variables import Constant
 from cntkpy.config.ndl.algebra import broadcast_operands, in_ndl_order, summed
 from cntkpy.config.ndl.functions import Call, function
+from cntkpy._formats.textfile import native_path
 
 _IMPOSSIBLE = -1e30  # a score whose softmax is 0
 
@@ -80,3 +82,65 @@ def _class_based_cross_entropy(call: Call) -> Any:
     scores = ops.element_select(is_in_class, ops.times_transpose(hidden, weights), _IMPOSSIBLE)
     word_loss = losses.cross_entropy_with_softmax(scores, ops.equal(words, labels[0]))
     return summed(word_loss + losses.cross_entropy_with_softmax(class_scores, ops.equal(classes, labels[1])))
+
+
+@function("CosDistanceWithNegativeSamples CosWithNegSamples", "a, b, shift, count")
+def _cosines_with_negative_samples(call: Call) -> Any:
+    return losses.cosine_distance_with_negative_samples(*_pair(call), call.constant(2), call.constant(3))
+
+
+def _vectors(call: Call, count: int) -> list[Any]:
+    return [with_rank(call.operand(position), 1) for position in range(count)]
+
+
+@function("EditDistanceError", "a, b")
+def _edit_distance_error(call: Call) -> Any:
+    a, b = _vectors(call, 2)
+    substitution, deletion, insertion = (call.number(key, 1) for key in ("subPen", "delPen", "insPen"))
+    ignored = call.integers("tokensToIgnore") if call.has("tokensToIgnore") else ()
+    return metrics.edit_distance_error(a, b, substitution, deletion, insertion, call.flag("squashInputs"), ignored)
+
+
+function("LabelsToGraph", "labels")(lambda call: ops.labels_to_graph(call.operand(0)))
+
+
+@function("ForwardBackward", "graph, scores")
+def _forward_backward(call: Call) -> Any:
+    graph, scores = _vectors(call, 2)
+    blank = call.integer("blankTokenId", prod(scores.shape) - 1)
+    return ops.forward_backward(graph, scores, blank, call.integer("delayConstraint", -1, least=-1))
+
+
+_LATTICE_PATHS = ("symListPath", "phonePath", "stateListPath", "transProbPath", "latticeConfigPath")
+_LATTICE_FLAGS = ("doReferenceAlign", "seqGammarUsesMBR")
+_LATTICE_NUMBERS = (
+    "hSmoothingWeight",
+    "frameDropThresh",
+    "seqGammarAMF",
+    "seqGammarLMF",
+    "seqGammarBMMIFactor",
+    "seqGammarWordPen",
+)
+
+
+def _lattice_loss(call: Call, lattice: Any) -> Any:
+    options: dict[str, Any] = dict.fromkeys(_LATTICE_PATHS[:4], "")
+    options |= {key: native_path(call.text(key)) for key in _LATTICE_PATHS if call.has(key)}
+    options |= {key: call.flag(key) for key in _LATTICE_FLAGS}
+    options |= {key: call.number(key) for key in _LATTICE_NUMBERS if call.has(key)}
+    labels, scores, likelihoods = _vectors(call, 3)
+    return losses.lattice_sequence_with_softmax(labels, scores, likelihoods, lattice, **options)
+
+
+function("LatticeSequenceWithSoftmax", "labels, scores, logLikelihoods, lattice")(
+    lambda call: _lattice_loss(call, call.operand(3))
+)
+
+
+@function("SequenceWithSoftmax SEWithSM", "labels, scores, logLikelihoods")
+def _sequence_with_softmax(call: Call) -> Any:
+    """CNTK's reader hands this node its lattices behind the graph's back. Here they are one more input."""
+    name = f"{call.name}.lattice"
+    lattice = ops.sequence.input_variable(1, np.float32, sequence_axis=Axis(name), name=name)
+    call.graph.implied_inputs.append(lattice)
+    return _lattice_loss(call, lattice)

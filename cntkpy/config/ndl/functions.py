@@ -37,6 +37,7 @@ class Graph(Protocol):
     settings: Settings
     statistics: dict[Constant, Statistic]
     seeds: dict[Node, int]
+    implied_inputs: list[Variable]
 
     def shape(self, node: Node) -> Shape: ...
     def variable(self, node: Node, shape: Shape | None) -> Variable: ...

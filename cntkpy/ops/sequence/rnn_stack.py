@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from cntkpy import _ir as ir
-from cntkpy._graph.calls import Operation, Shape
+from cntkpy._graph.calls import Context, Operation, Shape
 from cntkpy._graph.function import Function, apply
 from cntkpy._graph.variables import InferredDimension
 from cntkpy._ir.nodes import require
@@ -46,14 +46,15 @@ def _project(x: ir.Node, matrix: ir.Node) -> ir.Node:
     return ir.reshape(ir.product(ir.reshape(x, (1, x.size)), ir.transpose(matrix)), matrix.shape[:1])
 
 
-def _recur(kind: str, offset: int, x: ir.Node, W: ir.Node, R: ir.Node, bW: ir.Node, bR: ir.Node) -> ir.Node:
+def _recur(context: Context, layer: int, kind: str, offset: int, x: ir.Node, *weights: ir.Node) -> ir.Node:
+    (W, R, bW, bR), stages = weights, context.preparation
     size, sigmoid, tanh = R.shape[1], ir.scalar.sigmoid, ir.scalar.tanh
     type = ir.Type(x.dtype, (size,), x.rows)
 
     def gates(stacked: ir.Node) -> list[ir.Node]:
         return [ir.slice_axis(stacked, 0, gate * size, size) for gate in range(_GATES[kind])]
 
-    old = ir.open_delay(type, offset)
+    old = stages.open_delay((context.call, layer, "h"), type, offset)
     if kind == "gru":
         given, kept = gates(_project(x, W) + bW), gates(_project(old, R) + bR)
         reset, update = (sigmoid(given[gate] + kept[gate]) for gate in (0, 1))
@@ -61,18 +62,18 @@ def _recur(kind: str, offset: int, x: ir.Node, W: ir.Node, R: ir.Node, bW: ir.No
     else:
         levels = gates(bW + bR + _project(x, W) + _project(old, R))
         if kind == "lstm":
-            old_cell = ir.open_delay(type, offset)
+            old_cell = stages.open_delay((context.call, layer, "c"), type, offset)
             cell = sigmoid(levels[1]) * old_cell + sigmoid(levels[0]) * tanh(levels[2])
-            ir.close_delay(old_cell, cell)
+            stages.close_delay(old_cell, cell)
             h = sigmoid(levels[3]) * tanh(cell)
         else:
             h = tanh(levels[0]) if kind == "rnnTanh" else ir.scalar.linear_rectifier(levels[0])
-    ir.close_delay(old, h)
+    stages.close_delay(old, h)
     return h
 
 
 def _stack(
-    x: ir.Node, weights: ir.Node, hidden_size: int, num_layers: int, bidirectional: bool, recurrent_op: str
+    context: Context, x: ir.Node, weights: ir.Node, hidden_size: int, num_layers: int, bidirectional: bool, recurrent_op: str
 ) -> ir.Node:
     sequences_of(x.rows)
     require(len(x.shape) == 1 and weights.rows is None, "the operand must be a vector; weights have no dynamic axis")
@@ -81,16 +82,16 @@ def _stack(
     require(weights.size == total, f"this network has {total} weights, not {weights.size}")
     pieces = list(_pieces(weights, shapes))
     matrices, biases = iter(pieces[: len(pieces) // 2]), iter(pieces[len(pieces) // 2 :])
-    for _ in range(num_layers):
+    for layer in range(num_layers):
         parts = [
-            _recur(recurrent_op, offset, x, next(matrices), next(matrices), next(biases), next(biases))
+            _recur(context, layer, recurrent_op, offset, x, next(matrices), next(matrices), next(biases), next(biases))
             for offset in (1, -1)[: 1 + bidirectional]
         ]
         x = ir.concat(parts, 0)
     return x
 
 
-_STACK = Operation("OptimizedRNNStack", _stack, _complete)
+_STACK = Operation("OptimizedRNNStack", _stack, _complete, takes_context=True)
 
 
 def optimized_rnnstack(
