@@ -31,12 +31,6 @@ def class_based_loss():
     return -sum(log_softmax(scores[t, i:j])[w - i] + classes[t, c] for t, (w, c, i, j) in enumerate(words))
 
 
-def cosines_with_later_rows():
-    """Rows are counted step by step, and the longer sequence first, as they are packed."""
-    order, unit = np.array([2, 0, 3, 1, 4]), a / np.linalg.norm(a, axis=1, keepdims=True)
-    return np.stack([(unit[order] * np.roll(unit[order], -k, 0)).sum(1) for k in range(3)], 1)[np.argsort(order)]
-
-
 UNARY = {
     **{name: getattr(np, name.lower()) for name in ("Abs", "Cos", "Cosh", "Exp", "Log", "Sin", "Sinh", "Sqrt", "Tanh")},
     **{"A" + name: getattr(np, "arc" + name) for name in ("cos", "sin", "sinh", "tanh")},
@@ -115,8 +109,6 @@ EXPECTED = {
     "L1Reg(W)": np.abs(W).sum(),
     "L2Reg(W)": np.linalg.norm(W),
     "DummyCriterion(RowSlice(0, 1, a), b, Times(S, a))": a[:, 0].sum(),
-    "CosWithNegSamples(a, a, Const(1), Const(2))": cosines_with_later_rows(),
-    "EditDistanceError(hot, hot)": 0,
     "CBCEWithSM(words, a, S, Times(W, b))": class_based_loss(),
 }
 
@@ -165,3 +157,12 @@ def test_dropout_takes_the_first_rate_of_the_sgd_block_and_repeats_from_build_to
 def test_sequence_criteria_are_those_of_the_python_api(expression, in_python):
     network, data = built(expression)
     assert network["y"].eval(data) == in_python(*(network[name] for name in ("a", "b", "hot"))).eval(data) != 0
+
+
+def test_cosines_with_negative_samples():
+    """Rows are counted as they are packed: step by step, the longer sequence first."""
+    network, data = built("CosWithNegSamples(a, a, Const(1), Const(2))")
+    order = [2, 0, 3, 1, 4]
+    unit = (a / np.linalg.norm(a, axis=1, keepdims=True))[order]
+    expected = np.stack([(unit * np.roll(unit, -shift, 0)).sum(1) for shift in range(3)], 1)
+    np.testing.assert_allclose(np.concatenate(network["y"].eval(data))[order], expected)

@@ -7,11 +7,11 @@ import numpy as np
 
 from cntkpy import losses, metrics, ops
 from cntkpy._formats.legacy.layouts import reshaped, with_rank
+from cntkpy._formats.textfile import native_path
 from cntkpy._graph.axis import Axis
 from cntkpy._graph.variables import Constant
 from cntkpy.config.ndl.algebra import broadcast_operands, in_ndl_order, summed
 from cntkpy.config.ndl.functions import Call, function
-from cntkpy._formats.textfile import native_path
 
 _IMPOSSIBLE = -1e30  # a score whose softmax is 0
 

@@ -73,7 +73,13 @@ def _recur(context: Context, layer: int, kind: str, offset: int, x: ir.Node, *we
 
 
 def _stack(
-    context: Context, x: ir.Node, weights: ir.Node, hidden_size: int, num_layers: int, bidirectional: bool, recurrent_op: str
+    context: Context,
+    x: ir.Node,
+    weights: ir.Node,
+    hidden_size: int,
+    num_layers: int,
+    bidirectional: bool,
+    recurrent_op: str,
 ) -> ir.Node:
     sequences_of(x.rows)
     require(len(x.shape) == 1 and weights.rows is None, "the operand must be a vector; weights have no dynamic axis")
