@@ -109,6 +109,8 @@ EXPECTED = {
     "L1Reg(W)": np.abs(W).sum(),
     "L2Reg(W)": np.linalg.norm(W),
     "DummyCriterion(RowSlice(0, 1, a), b, Times(S, a))": a[:, 0].sum(),
+    "CosWithNegSamples(a, a, Const(1), Const(0))": np.ones((5, 1)),
+    "EditDistanceError(hot, hot)": 0,
     "CBCEWithSM(words, a, S, Times(W, b))": class_based_loss(),
 }
 
