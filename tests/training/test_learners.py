@@ -204,7 +204,7 @@ def test_user_learner_follows_its_schedule():
         (lambda w: C.sgd([w], "0.1"), "a schedule is a number"),
         (lambda w: C.sgd([w], float("nan")), "a schedule is a number"),
         (lambda w: C.sgd([w], []), "a schedule is a number"),
-        (lambda w: C.sgd([w], [(0, 0.1)]), "at least one epoch"),
+        (lambda w: C.sgd([w], [(0, 0.1), (1, 0.2)]), "at least one epoch"),
         (lambda w: C.sgd([w], 1, minibatch_size=-1), "minibatch_size"),
         (lambda w: C.sgd([w], [1], epoch_size=2.5), "epoch_size"),
         (lambda w: C.sgd([w], 1, gradient_clipping_threshold_per_sample=-1), "clipping threshold"),
