@@ -15,9 +15,8 @@ LAYERS = [
     "_runtime",
     "_graph",
     "ops initializer device random",
-    "losses metrics",
     "_formats",
-    "layers learners io logging",
+    "layers losses metrics learners io logging",
     "config",
     "train eval debugging",
 ]

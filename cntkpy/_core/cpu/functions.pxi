@@ -89,7 +89,10 @@ cdef inline vec fractional_power(vec x, vec y) noexcept nogil:
     """For a positive normal x. Its binary exponent is raised apart from the rest, which keeps the error small."""
     cdef vec n = exponent_of(x * splat(0.7071067811865476)) + one
     cdef vec m = times_power_of_two(x, -n), whole = nearest_whole(y * n)
-    cdef vec rest = (y * n - whole) * splat(0.6931471805599453) + y * twice_atanh((m - one) / (m + one))
+    # Without fused multiply-add, only a short y multiplies exactly.
+    cdef vec head = nearest_whole(y * splat(1024)) * splat(1.0 / 1024)
+    cdef vec fraction = (head * n - whole) + (y - head) * n
+    cdef vec rest = fraction * splat(0.6931471805599453) + y * twice_atanh((m - one) / (m + one))
     return when(eq(y, splat(0.5)), root(x), times_power_of_two(exponential(rest), whole))
 
 
