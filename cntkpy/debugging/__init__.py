@@ -1,5 +1,6 @@
 """Looking inside a model: a stepping debugger, listings, timing and checks."""
 
+from cntkpy._formats.legacy.writing import save_as_legacy_model
 from cntkpy.debugging import debug, profiler
 from cntkpy.debugging.debug import debug_model
 from cntkpy.debugging.listing import dump_function, dump_signature

@@ -45,7 +45,7 @@ def stored_attributes(layout: Layout, call: Call) -> Record:
     return fields.written(layout.fields, attributes | layout.outgoing(attributes, call))
 
 
-def _stored(call: Call) -> _Stored:
+def stored_call(call: Call) -> _Stored:
     name, operands = call.operation.name, call.operands
     if call.body:
         return _Stored(
@@ -146,7 +146,7 @@ class _Writer:
             if is_ready:
                 self.functions[call] = self._function(call, opened[call])
             elif call not in opened:
-                stored = opened[call] = _stored(call)
+                stored = opened[call] = stored_call(call)
                 below = [operand.call for operand in stored.operands] + [stored.body.root if stored.body else None]
                 pending += [(call, True), *((other, False) for other in reversed(below) if other)]
 
