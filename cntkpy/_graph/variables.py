@@ -45,11 +45,16 @@ class VariableType(NamedTuple):
     needs_gradient: bool = False
 
 
+def _whole(size: Any) -> int:
+    """Scripts from Python 2 compute sizes with `/`, and CNTK takes those."""
+    return int(size) if isinstance(size, float | np.floating) and float(size).is_integer() else operator.index(size)
+
+
 def as_shape(shape: Any) -> tuple[int, ...]:
     """From an integer or a sequence of them. None in a sequence is an inferred size."""
     try:
         listed = shape if np.iterable(shape) else [shape]
-        sizes = tuple(InferredDimension if size is None else operator.index(size) for size in listed)
+        sizes = tuple(InferredDimension if size is None else _whole(size) for size in listed)
     except TypeError:
         raise TypeError(f"a shape is an integer or a sequence of integers, not {shape!r}") from None
     if sizes != UNKNOWN_SHAPE and any(size < 1 and size not in (InferredDimension, FreeDimension) for size in sizes):

@@ -174,3 +174,9 @@ def test_attributes_are_as_the_original_shows_them():
         (C.one_hot(x, 3), {"onehotAxis": ("ordered", "static", 0), "oneHotOutputSparse": False, "numClass": 3}),
     ]:
         assert f.root_function.attributes == recorded
+
+
+def test_a_size_may_be_a_whole_float():
+    assert C.parameter((4 / 2, 3)).shape == (2, 3)
+    with pytest.raises(TypeError, match="a shape is an integer"):
+        C.parameter(2.5)

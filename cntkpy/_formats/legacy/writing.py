@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cntkpy._formats.atomic import replacing
+from cntkpy._formats.legacy.stream import encoded
 from cntkpy._formats.legacy.versions import CURRENT_CNTK_MODEL_VERSION
 from cntkpy._formats.v2.writing import Record, stored_call
 from cntkpy._graph.axis import ALL_AXES, ALL_STATIC_AXES, BATCH_AXIS, SEQUENCE_AXIS
@@ -39,7 +40,7 @@ def _numbers(codes: str, *values: Any) -> bytes:
 
 
 def _texts(*texts: str) -> bytes:
-    return "".join(f"{text}\0" for text in texts).encode("utf-16-le")
+    return b"".join(map(encoded, texts))
 
 
 def _names(names: Sequence[str]) -> bytes:
