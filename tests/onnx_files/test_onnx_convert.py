@@ -9,8 +9,14 @@ import cntkpy as C
 from cntkpy.cli import convert, main
 
 MODELS = [
+    "01_OneHidden.dnn",
+    "LR_reg.dnn",
+    "MC.dnn",
+    "ResNet20_CIFAR10_DataAug.dnn",
     "batch.norm.no.sample.count.v2.bin",
     "initial_policy_network.dnn",
+    "slu.forward.backward.cmf",
+    "slu.forward.nobn.cmf",
 ]
 
 

@@ -78,6 +78,21 @@ def test_a_fixed_batch_becomes_free(path):
     assert_close(C.load_model(path).eval(rows), [session(path).run(None, {"x": row[None]})[0][0] for row in rows])
 
 
+def test_a_fixed_second_axis_is_not_taken_for_the_batch(path):
+    onnx.save(graph("float[2,2] x", "y = ArgMax<axis=0>(x)"), path)
+    assert C.load_model(path).eval(np.float32([[1, 5], [2, 3]])).tolist() == [[1, 0]]
+
+
+def test_a_scan_as_cntk_writes_it(path):
+    body = "b(float[1,2] h, float[1,2] i) => (float[1,2] n, float[1,2] o) {n = Add(h, i) o = Identity(n)}"
+    onnx.save(
+        graph("float[Sequence,1,2] x", f"z, y = Scan<num_scan_inputs=1, body={body}>(s, x)", 9, s=np.ones((1, 2), "f")),
+        path,
+    )
+    sums = C.load_model(path).eval([np.float32([[1, 2], [3, 4]]), np.float32([[5, 6]])])
+    assert [steps.tolist() for steps in sums] == [[[2, 3], [5, 7]], [[6, 7]]]
+
+
 def test_sequences_may_have_unequal_lengths(path):
     onnx.save(GRAPHS["LSTM 2"], path)
     sequences = [np.random.default_rng(length).normal(size=(length, 3)).astype(np.float32) for length in (4, 1, 7)]

@@ -29,12 +29,17 @@ from cntkpy.ops.sequence.reductions import reduce_steps
 Operator = Callable[..., Any]
 
 
-def _elementwise(compute: Operator, fold: Operator | None = None) -> Operator:
-    """`compute` takes variables and the attributes. `fold`, which takes arrays, is for what shapes are made with."""
+def _elementwise(compute: Operator, fold: Operator | None = None, takes_sizes: bool = False) -> Operator:
+    """`compute` takes variables and the attributes. `fold`, which takes arrays, is for what shapes are made with.
+
+    An operator that `takes_sizes` gives on the primes what it would give on the sizes that they stand for.
+    """
 
     def operator(r: Reader, *values: Value, **attributes: Any) -> Value:
         if fold and all(isinstance(x, np.ndarray) for x in values):
             check_size(np.broadcast_shapes(*(x.shape for x in values)))
+            if any(isinstance(x, Sizes) and (x.dtype.kind == "f" or not takes_sizes) for x in values):
+                raise ValueError("it computes with the size of a dynamic axis")
             with np.errstate(all="ignore"):
                 return tagged(fold(*values, **attributes), *values)
         return r.combined(partial(compute, **attributes), *values)
@@ -78,8 +83,20 @@ def _whole_quotient(a: Any, b: Any) -> Any:
 
 
 def _divide(r: Reader, a: Value, b: Value) -> Value:
-    is_integer = b.is_integer if isinstance(b, Tensor) else b.dtype.kind in "iu"
-    return _elementwise(_whole_quotient if is_integer else ops.element_divide, _quotient)(r, a, b)
+    is_exact = isinstance(a, Sizes) and isinstance(b, np.ndarray) and bool(b.all()) and not (a % b).any()
+    return _elementwise(_whole_quotient if _is_integer(b) else ops.element_divide, _quotient, is_exact)(r, a, b)
+
+
+def _remainder(r: Reader, a: Value, b: Value, fmod: int = 0) -> Value:
+    def compute(x: Any, y: Any) -> Any:
+        rest = x - y * (_whole_quotient(x, y) if _is_integer(b) else _truncated(x / y))
+        return rest if fmod else rest + y * ops.less(rest * y, 0)
+
+    return _elementwise(compute, np.fmod if fmod else np.mod)(r, a, b)
+
+
+def _is_integer(x: Value) -> bool:
+    return x.is_integer if isinstance(x, Tensor) else x.dtype.kind in "iu"
 
 
 def _cast(r: Reader, x: Value, to: int, saturate: int = 1) -> Value:
@@ -110,6 +127,8 @@ def _clip(r: Reader, x: Value, min: Any = None, max: Any = None) -> Value:
 
 
 def _dropout(r: Reader, x: Value, ratio: Any = 0.5, training_mode: Any = None, seed: int = 0) -> list[Value]:
+    if training_mode is not None and known(training_mode).any():
+        raise ValueError("it is in training mode")
     x = r.tensor(x)
     return [x.holding(ops.dropout(x.variable, float(known(ratio).item()))), x.holding(ops.ones_like(x.variable))]
 
@@ -139,7 +158,7 @@ def _reduction(name: str, before: Operator | None = None, after: Operator | None
     def operator(r: Reader, x: Value, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
         listed = sorted({position(axis, x.ndim) for axis in ([] if axes is None else integers(axes))})
         listed = listed or ([] if noop_with_empty_axes else list(range(x.ndim)))
-        if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and not before and not after and name != "LogSum":
+        if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and not (before or after) and name in ("Sum", "Prod"):
             return tagged(getattr(np, name.lower())(x, tuple(listed), keepdims=bool(keepdims)).astype(x.dtype), x)
         x = r.tensor(x)
         x = _reduced(r, x.holding(before(x.variable)) if before else x, listed, name)
@@ -220,8 +239,6 @@ def _gemm(
 
 def _one_hot(r: Reader, indices: Value, depth: Value, values: Value, axis: int = -1) -> Value:
     [count] = integers(depth)
-    if isinstance(depth, Sizes):
-        raise ValueError("its depth is the size of a dynamic axis")
     check_size([count])
     places = unsqueeze(r, r.combined(lambda x: ops.floor(x) + count * ops.less(x, 0), indices), [axis])
     classes = np.arange(count).reshape([-1] + [1] * (places.ndim - 1 - position(axis, places.ndim)))
@@ -265,10 +282,6 @@ _FOLDED: dict[str, tuple[Operator, Operator | None]] = {
     "Max": (_chain(ops.element_max), _chain(np.maximum)),
     "Mean": (ops.mean, None),
     "Min": (_chain(ops.element_min), _chain(np.minimum)),
-    "Mod": (
-        lambda x, y, fmod=0: x - y * (_truncated(x / y) if fmod else ops.floor((x + 0.5 * _sign(y)) / y)),
-        lambda x, y, fmod=0: np.fmod(x, y) if fmod else x % y,
-    ),
     "Mul": (lambda x, y: x * y, lambda x, y: x * y),
     "Neg": (ops.negate, np.negative),
     "Not": (ops.element_not, np.logical_not),
@@ -283,7 +296,7 @@ _FOLDED: dict[str, tuple[Operator, Operator | None]] = {
 }
 OPERATORS: dict[str, Operator] = {
     **{name: _elementwise(compute) for name, compute in ACTIVATIONS.items()},
-    **{name: _elementwise(*pair) for name, pair in _FOLDED.items()},
+    **{name: _elementwise(*pair, name in ("Add", "Equal", "Mul", "Sub", "Where")) for name, pair in _FOLDED.items()},
     **{f"Reduce{name}": _reduction(name) for name in ("Sum", "Mean", "Max", "Min", "Prod")},
     "ArgMax": _extreme(ops.argmax),
     "ArgMin": _extreme(ops.argmin),
@@ -296,6 +309,7 @@ OPERATORS: dict[str, Operator] = {
     "Hardmax": _along_axis(_hardmax),
     "LogSoftmax": _along_axis(ops.log_softmax),
     "MatMul": matmul,
+    "Mod": _remainder,
     "OneHot": _one_hot,
     "RandomNormalLike": _random_like(random.normal_like),
     "RandomUniformLike": _random_like(random.uniform_like),

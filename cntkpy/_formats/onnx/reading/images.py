@@ -7,14 +7,14 @@ import numpy as np
 
 from cntkpy import ops
 from cntkpy._formats.onnx.reading.arithmetic import OPERATORS as ARITHMETIC
-from cntkpy._formats.onnx.reading.shapes import gather, reshape, unsqueeze
+from cntkpy._formats.onnx.reading.shapes import gather, open_integers, reshape, unsqueeze
 from cntkpy._formats.onnx.reading.tensors import (
     FREE,
     Reader,
+    Sizes,
     Tensor,
     Value,
     check_size,
-    integers,
     known,
     position,
     reshaped,
@@ -23,7 +23,7 @@ from cntkpy._graph.function import apply
 from cntkpy._graph.variables import Constant, Variable
 from cntkpy.ops.pools import POOLING
 from cntkpy.ops.sliding import CONVOLUTION, Settings
-from cntkpy.ops.windows import as_sizes
+from cntkpy.ops.windows import MAX_WINDOW_SETTING, as_sizes
 
 Operator = Callable[..., Any]
 
@@ -66,8 +66,8 @@ def _pads(
     elif auto_pad not in ("NOTSET", "VALID"):
         raise ValueError(f"auto_pad cannot be {auto_pad!r}")
     pads = [0] * 2 * len(sizes) if pads is None or auto_pad == "VALID" else pads
-    if len(pads) != 2 * len(sizes):
-        raise ValueError(f"pads {pads} must have two entries for each of {len(sizes)} axes")
+    if len(pads) != 2 * len(sizes) or max(pads) > MAX_WINDOW_SETTING:
+        raise ValueError(f"pads {pads} must be two numbers up to {MAX_WINDOW_SETTING} for each of {len(sizes)} axes")
     return tuple(pads[: len(sizes)]), tuple(pads[len(sizes) :])
 
 
@@ -263,15 +263,17 @@ def _resize(
 ) -> Value:
     if r.opset < 11:
         scales, coordinate_transformation_mode, nearest_mode = scales if roi is None else roi, "asymmetric", "floor"
+    if coordinate_transformation_mode not in _SOURCES:
+        raise ValueError(f"the coordinate transformation {coordinate_transformation_mode} is not supported")
     if mode == "cubic" or antialias or keep_aspect_ratio_policy != "stretch":
         raise ValueError("only plain nearest and linear resizing are supported")
-    wanted = known(scales).tolist() if sizes is None else integers(sizes)
+    wanted = known(scales).tolist() if sizes is None else open_integers(sizes)
     for axis, setting in zip(axes or range(x.ndim), wanted, strict=True):
         old = x.shape[axis]
         scale, new = (setting, int(old * setting)) if sizes is None else (setting / old, setting)
         if scale == 1 or (sizes is not None and r.fixed_batch == setting and r.tensor(x).layout[axis]):
             continue
-        if old == FREE or r.tensor(x).layout[axis]:
+        if old == FREE or r.tensor(x).layout[axis] or (isinstance(sizes, Sizes) and new > 2**20):
             raise ValueError("it resizes an axis whose size is not fixed")
         check_size([new])
         places = np.clip(_SOURCES[coordinate_transformation_mode](np.arange(new), scale, old), 0, old - 1)

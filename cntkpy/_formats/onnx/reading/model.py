@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterator, MutableMapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from cntkpy._graph.function import Function, combine
 from cntkpy._graph.variables import FreeDimension, Variable
 
 OLDEST_OPSET = 7
+LARGEST_SAMPLE = 2**34
 OPERATORS = shapes.OPERATORS | arithmetic.OPERATORS | images.OPERATORS | recurrences.OPERATORS
 # What an operator raises when its operands and attributes are not what ONNX prescribes.
 _FAULTS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError, StopIteration)
@@ -78,7 +80,7 @@ def _placed(inputs: Sequence[list[int | str]], label: int | str, place: int, has
     return placement
 
 
-def _placements(inputs: Sequence[onnx.ValueInfoProto]) -> Iterator[Placement]:
+def _placements(inputs: Sequence[onnx.ValueInfoProto], is_recurrent: bool) -> Iterator[Placement]:
     """The readings to try, from the most useful to the one without dynamic axes, which needs no assumption."""
     notes, dims = [note_of(value) for value in inputs], [_dims(value) for value in inputs]
     if all("axes" in note for note in notes):
@@ -90,7 +92,8 @@ def _placements(inputs: Sequence[onnx.ValueInfoProto]) -> Iterator[Placement]:
     is_time_first = "batch" in names[1] or any(word in names[0] for word in ("seq", "time"))
     seen = []
     for place in (1, 0) if is_time_first else (0, 1):
-        if place < len(first) and (len(first) > 1 or isinstance(first[0], str)):
+        is_likely = len(first) > 1 and (place == 0 or is_time_first or is_recurrent)
+        if is_likely or (place < len(first) and isinstance(first[place], str)):
             for has_steps in (True, False):
                 if (placement := _placed(dims, first[place], place, has_steps)) not in seen:
                     seen.append(placement)
@@ -136,7 +139,7 @@ class _Graphs:
             return [item.decode() if isinstance(item, bytes) else item for item in value]
         return value.decode() if isinstance(value, bytes) else value
 
-    def _apply(self, node: onnx.NodeProto) -> None:
+    def _apply(self, node: onnx.NodeProto, wanted: set[str]) -> None:
         operands = [self._value(name) if name else None for name in _operands(node)]
         self.reader.outputs = len(node.output)
         if note := note_of(node):
@@ -146,15 +149,23 @@ class _Graphs:
                 operands.pop()
             attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
             results = OPERATORS[node.op_type](self.reader, *operands, **attributes)
-        for name, result in zip(node.output, results if isinstance(results, list) else [results], strict=False):
+        results = results if isinstance(results, list) else [results]
+        if lacking := wanted.intersection(node.output[len(results) :]):
+            raise ValueError(f"its further output {min(lacking)!r} is not supported")
+        for name, result in zip(node.output, results, strict=False):
             if isinstance(result, Tensor) and result.layout.count(()) != len(result.variable.shape):
                 raise ValueError("the shapes of its operands do not fit")
+            if isinstance(result, Tensor) and prod(map(abs, result.variable.shape)) > LARGEST_SAMPLE:
+                raise ValueError(
+                    f"its result has shape {result.variable.shape}; the limit is {LARGEST_SAMPLE} elements"
+                )
             self.values[name] = result if isinstance(result, Tensor | np.ndarray) else np.asarray(result)
 
     def results(self, graph: onnx.GraphProto) -> list[Value]:
-        for node in _needed(graph)[0]:
+        nodes, wanted, _ = _needed(graph)
+        for node in nodes:
             try:
-                self._apply(node)
+                self._apply(node, wanted)
             except _FAULTS as error:
                 reason = error if isinstance(error, ValueError) else f"unexpected operands or attributes ({error!r})"
                 raise ValueError(f"{node.op_type} node {node.name or node.output[0]!r}: {reason}") from error
@@ -164,8 +175,10 @@ class _Graphs:
         outer = self.values
         own = dict(zip((value.name for value in graph.input), inputs, strict=True))
         self.values = ChainMap(_initializers(graph, self.folder) | own, outer)
-        results, self.values = self.results(graph), outer
-        return results
+        try:
+            return self.results(graph)
+        finally:
+            self.values = outer
 
 
 def _initializers(graph: onnx.GraphProto, folder: str | None) -> dict[str, Value]:
@@ -192,15 +205,17 @@ def build(model: onnx.ModelProto, folder: str | None) -> Function:
     inputs = [value for value in graph.input if value.name not in known]
     is_double = any(value.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE for value in inputs)
     labels = {array.ctypes.data: str(name) for name, array in known.items() if isinstance(array, np.ndarray)}
-    failure = ValueError("it has no outputs")
-    for placement in _placements(inputs):
+    failure, progress = ValueError("it has no outputs"), 0
+    for placement in _placements(inputs, any(node.op_type in ("GRU", "LSTM", "RNN", "Scan") for node in graph.node)):
         graphs = _Graphs(Reader(opset, np.dtype(np.float64 if is_double else np.float32), labels), known, folder)
         try:
             variables = [graphs.add_input(*pair) for pair in zip(inputs, placement, strict=True)]
             pairs = zip(graphs.results(graph), _outputs(graph), strict=True)
             outputs = [_named(graphs.reader.whole(value), str(name)) for value, name in pairs]
         except ValueError as error:
-            failure = error
+            # The reading that got furthest has the most telling complaint.
+            if len(graphs.values) >= progress:
+                failure, progress = error, len(graphs.values)
             continue
         if outputs:
             function = combine(outputs) if outputs[1:] or isinstance(outputs[0], Variable) else outputs[0]

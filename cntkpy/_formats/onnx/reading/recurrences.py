@@ -209,6 +209,14 @@ def _masked_step(step: Operator, cell: _Cell, is_within: Any, *states: Variable)
     return [ops.element_select(is_within, new, old) for new, old in zip(news, states, strict=True)]
 
 
+def _initial_state(r: Reader, start: Value, step: Tensor) -> Tensor:
+    """A constant one that was written for a batch of a fixed size is for any batch."""
+    if isinstance(start, np.ndarray) and step.layout[:1] == ((BATCH,),) and start.shape[:1] == (r.fixed_batch,):
+        layout = ((BATCH,), *((),) * (start.ndim - 1))
+        return Tensor(r.without_axes(start, layout), layout)
+    return r.tensor(start)
+
+
 def _scan(
     r: Reader,
     *values: Value,
@@ -219,14 +227,15 @@ def _scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> list[Value]:
-    starts, scanned = [r.tensor(x) for x in values[:-num_scan_inputs]], [r.tensor(x) for x in values[-num_scan_inputs:]]
+    scanned = [r.tensor(x) for x in values[-num_scan_inputs:]]
     axes = [position(axis, x.ndim) for axis, x in zip(scan_input_axes or [0] * len(scanned), scanned, strict=True)]
     times = {x.layout[axis] for axis, x in zip(axes, scanned, strict=True)}
-    places = scan_output_axes or [0] * (len(body.output) - len(starts))
+    places = scan_output_axes or [0] * (len(body.output) - len(values) + len(scanned))
     directions = {*(scan_input_directions or [0]), *(scan_output_directions or [0] * len(places))}
     if r.opset < 9 or len(times) != 1 or len(directions) != 1 or (time := times.pop())[:1] in ((), (BATCH,)):
         raise ValueError("it must run in one direction along one sequence axis")
     steps = [x._replace(layout=x.layout[:axis] + x.layout[axis + 1 :]) for axis, x in zip(axes, scanned, strict=True)]
+    starts = [_initial_state(r, x, steps[0]) for x in values[:-num_scan_inputs]]
     outputs: list[Tensor] = []
 
     def step(*states: Variable) -> list[Variable]:

@@ -11,6 +11,7 @@ from cntkpy import ops
 from cntkpy._formats.onnx.reading.tensors import (
     BATCH,
     FREE,
+    MOST_OFFSET,
     SEQUENCES,
     Reader,
     Sizes,
@@ -37,9 +38,14 @@ def _dynamic_factors(size: int) -> tuple[int, ...]:
     return factors
 
 
+def open_integers(value: Any) -> list[int]:
+    """They may have the primes in them."""
+    return integers(np.asarray(value) if isinstance(value, Sizes) else value)
+
+
 def _sizes(value: Any) -> list[int]:
-    sizes = integers(value)
-    if isinstance(value, Sizes) and any(size > 2**20 and size % FREE and not _dynamic_factors(size) for size in sizes):
+    sizes = open_integers(value)
+    if isinstance(value, Sizes) and any(abs(n) > 2**20 and n % FREE and not _dynamic_factors(n) for n in sizes):
         raise ValueError("it computes a shape from the size of a dynamic axis")
     return sizes
 
@@ -130,7 +136,7 @@ def concat(r: Reader, *parts: Value, axis: int) -> Value:
     axis = position(axis, parts[0].ndim)
     if all(isinstance(part, np.ndarray) for part in parts):
         check_size([sum(prod(part.shape) for part in parts)])
-        return tagged(np.concatenate([known(part) for part in parts], axis), *parts)
+        return tagged(np.concatenate([np.asarray(part) for part in parts], axis), *parts)
     parts = tuple(part for part in parts if part.shape[axis])
     layout = common_layout(*parts)
     if layout[axis] or any(part.ndim != len(layout) for part in parts):
@@ -155,7 +161,7 @@ def slice_axis(r: Reader, x: Value, axis: int, start: int, end: int, step: int =
         return x[(slice(None),) * axis + (slice(start, end, step),)]
     if x.layout[axis] or size == FREE:
         # A position near the prime was counted back from the size.
-        start, end = (n - size if size // 2 < n < size else _END if n >= size else n for n in (start, end))
+        start, end = (n - size if size - MOST_OFFSET < n < size else _END if n >= size else n for n in (start, end))
         if step == 1 and (start == 0 or start <= -_END) and end == _END:
             return x
         if size in SEQUENCES and step == 1 and end:
@@ -174,12 +180,16 @@ def slice_axis(r: Reader, x: Value, axis: int, start: int, end: int, step: int =
 
 
 def _slice(r: Reader, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Value:
-    if isinstance(x, np.ndarray) and (isinstance(starts, Sizes) or isinstance(ends, Sizes)):
-        raise ValueError("it cuts a constant to the size of a dynamic axis")
-    starts, ends = integers(starts), integers(ends)
-    axes = range(len(starts)) if axes is None else integers(axes)
-    for settings in zip(axes, starts, ends, [1] * len(starts) if steps is None else integers(steps), strict=True):
-        x = slice_axis(r, x, *settings)
+    firsts, lasts = open_integers(starts), open_integers(ends)
+    axes = range(len(firsts)) if axes is None else integers(axes)
+    steps = [1] * len(firsts) if steps is None else integers(steps)
+    for axis, start, end, step in zip(axes, firsts, lasts, steps, strict=True):
+        measured = [
+            n for n, given in ((start, starts), (end, ends)) if isinstance(given, Sizes) and 2**20 < abs(n) < _END
+        ]
+        if any(abs(n - x.shape[axis]) >= MOST_OFFSET for n in measured):
+            raise ValueError("it cuts one axis by the size of another, which is not fixed")
+        x = slice_axis(r, x, axis, start, end, step)
     return x
 
 
@@ -243,8 +253,6 @@ def _constant(r: Reader, **attributes: Any) -> np.ndarray:
 
 
 def _range(r: Reader, start: Value, limit: Value, delta: Value) -> np.ndarray:
-    if any(isinstance(x, Sizes) for x in (start, limit, delta)):
-        raise ValueError("it counts up to the size of a dynamic axis")
     first, last, step = (known(x).item() for x in (start, limit, delta))
     check_size([max(0, int((last - first) / step))])
     return np.arange(first, last, step, dtype=known(start).dtype)

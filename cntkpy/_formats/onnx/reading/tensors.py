@@ -11,8 +11,10 @@ from cntkpy._graph.axis import BATCH_AXIS
 from cntkpy._graph.function import as_variable
 from cntkpy._graph.variables import Constant, Parameter, Variable
 
-BATCH, FREE = 4194301, 4194287
-SEQUENCES = (4194277, 4194271, 4194247, 4194217, 4194199, 4194191, 4194187, 4194181, 4194173, 4194167, 4194143)
+# Primes, further apart than MOST_OFFSET, which is how far a position may be counted back from one.
+BATCH, FREE = 4190009, 4120003
+SEQUENCES = (4050019, 3979999, 3910001, 3839999, 3770009, 3700001, 3629999, 3559999, 3490021, 3420023, 3349999)
+MOST_OFFSET = 2**15
 # Of an array that is computed while reading.
 MOST_ELEMENTS = 2**28
 
@@ -71,7 +73,9 @@ def position(axis: int, rank: int) -> int:
 def known(value: Any) -> np.ndarray:
     if isinstance(value, Tensor):
         raise ValueError("a shape, an axis or a setting depends on the data")
-    return np.asanyarray(value)
+    if isinstance(value, Sizes):
+        raise ValueError("a setting depends on the size of a dynamic axis")
+    return np.asarray(value)
 
 
 def integers(value: Any) -> list[int]:
