@@ -221,6 +221,13 @@ def test_the_batch_axis_stays_free(path):
     assert loaded.eval([[1, 2], [3, 4], [5, 6]]).tolist() == [[2, 3], [4, 5], [6, 7]]
 
 
+def test_the_logarithm_of_a_small_probability_is_accurate(path):
+    function = C.log(C.sigmoid(C.input_variable(3)))
+    data = {function.arguments[0]: np.float32([[-30, -15, -8]])}
+    check_export(function, data, path)
+    check_return(function, data, path)
+
+
 def test_lengths_are_optional(path):
     function = L.Recurrence(L.LSTM(2), go_backwards=True)(S.input_variable(3, name="x"))
     function.save(path)

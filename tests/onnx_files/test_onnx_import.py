@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from onnx_graphs import GRAPHS, graph
+from onnx_graphs import GRAPHS, graph, recurrent
 from onnx_runs import assert_close, check_export, evaluate, session
 
 import cntkpy as C
@@ -70,6 +70,13 @@ def test_imported_models_save_in_either_format(name, path):
     loaded = C.load_model(path.with_suffix(".model"))
     given = {x: data[own] for x in loaded.arguments for own in data if own.name == x.name}
     assert_close(evaluate(loaded, given)[0], evaluate(function, data)[0])
+
+
+def test_an_initial_state_may_be_a_constant(path):
+    onnx.save(recurrent("GRU", "", 1, "B, , start", "float[T,1,3] x", start=(1, 1, 2)), path)
+    steps = np.random.default_rng(0).normal(size=(3, 4, 3)).astype(np.float32)
+    expected = [session(path).run(None, {"x": own[:, None]})[0][:, :, 0] for own in steps]
+    assert_close(evaluate(C.load_model(path), steps)[0], expected)
 
 
 def test_a_fixed_batch_becomes_free(path):

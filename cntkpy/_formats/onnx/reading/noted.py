@@ -113,6 +113,7 @@ OPERATIONS: dict[str, Operator] = {
     **{name: _on_variables(operation) for name, operation in _ON_VARIABLES.items()},
     "pool_regions": _on_samples(lambda x, regions, cells: ops.roipooling(x, regions, ops.MAX_POOLING, cells, 1)),
     "same": lambda r, x: x,
+    "sigmoid": lambda r, x: r.combined(ops.sigmoid, x),
     "take": _on_samples(_take),
     "unpool": _unpool,
 }

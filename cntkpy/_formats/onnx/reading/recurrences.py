@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from inspect import signature
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,11 +75,24 @@ class _Samples:
         return moved(self.r, tensor, 1, 0) if has_steps else tensor
 
 
+class _Cell(NamedTuple):
+    """One direction of a recurrent operator."""
+
+    size: int
+    inputs: Any  # the input's share of each gate, with the biases that are added to it
+    recurrent: Variable
+    recurrent_bias: Any
+    peepholes: Variable | None
+    activations: list[Operator]
+    is_coupled: bool
+    resets_last: bool
+
+
 def _part(x: Any, index: int, size: int) -> Any:
     return ops.slice(x, 0, index * size, (index + 1) * size)
 
 
-def _lstm_step(cell: "_Cell", h: Variable, c: Variable) -> list[Any]:
+def _lstm_step(cell: _Cell, h: Variable, c: Variable) -> list[Any]:
     (f, g, squash), total = cell.activations, cell.inputs + ops.times(h, cell.recurrent)
     into, out, forget, new = (_part(total, index, cell.size) for index in range(4))
     if cell.peepholes is not None:
@@ -91,7 +104,7 @@ def _lstm_step(cell: "_Cell", h: Variable, c: Variable) -> list[Any]:
     return [f(out) * squash(next_c, is_clipped=False), next_c]
 
 
-def _gru_step(cell: "_Cell", h: Variable) -> list[Any]:
+def _gru_step(cell: _Cell, h: Variable) -> list[Any]:
     (f, g), size = cell.activations, cell.size
     if cell.resets_last:
         own = ops.times(h, cell.recurrent) + cell.recurrent_bias
@@ -105,20 +118,8 @@ def _gru_step(cell: "_Cell", h: Variable) -> list[Any]:
     return [(1 - keep) * g(_part(cell.inputs, 2, size) + recalled) + keep * h]
 
 
-def _rnn_step(cell: "_Cell", h: Variable) -> list[Any]:
+def _rnn_step(cell: _Cell, h: Variable) -> list[Any]:
     return [cell.activations[0](cell.inputs + ops.times(h, cell.recurrent))]
-
-
-class _Cell:
-    """One direction of a recurrent operator."""
-
-    size: int
-    inputs: Any  # the input's share of each gate, with the bias
-    recurrent: Variable
-    recurrent_bias: Any = 0
-    peepholes: Variable | None = None
-    activations: list[Operator]
-    is_coupled = resets_last = False
 
 
 def _activation(name: str, settings: dict[str, Iterator[float]], clip: float | None) -> Operator:
@@ -135,6 +136,18 @@ def _within(samples: _Samples, lengths: Value | None) -> Any:
     if lengths is None or (isinstance(lengths, np.ndarray) and (lengths == samples.steps).all()):
         return None
     return ops.less(step_numbers(samples.variable), ops.cast(samples.batched(lengths), samples.variable.dtype))
+
+
+def _products(r: Reader, x: Variable, resets_last: bool, *operands: Any) -> tuple[Any, Variable, Any, Variable | None]:
+    """A cell's inputs, recurrent weights, recurrent bias and peepholes, from those of one direction in the file."""
+    weights, recurrent, biases, peepholes = operands
+    inputs, late_bias = ops.times(x, r.variable(transpose(r, weights))), None
+    if biases is not None:
+        count = weights.shape[0]
+        early_bias, late_bias = (r.variable(slice_axis(r, biases, 0, start, start + count)) for start in (0, count))
+        inputs = inputs + (early_bias if resets_last else early_bias + late_bias)
+    kept = None if peepholes is None else r.variable(peepholes)
+    return inputs, r.variable(transpose(r, recurrent)), 0 if late_bias is None else late_bias, kept
 
 
 def _recurrent(step: Operator, gates: int, defaults: list[str]) -> Operator:
@@ -166,31 +179,20 @@ def _recurrent(step: Operator, gates: int, defaults: list[str]) -> Operator:
         functions = [_activation(name, settings, clip) for name in activations or defaults * len(directions)]
         samples = _Samples(r, r.tensor(moved(r, x, layout, 0)))
         is_within, results = _within(samples, lengths), []
+        zeros = r.variable(np.zeros(size), samples.variable.dtype)
         for number, backwards in enumerate(directions):
-
-            def own(value: Value, axis: int = 0, number: int = number) -> Value:
-                return gather(r, value, np.array(number), axis)
-
-            cell = _Cell()
-            cell.size, cell.is_coupled, cell.resets_last = size, bool(input_forget), bool(linear_before_reset)
-            cell.activations = functions[number * len(defaults) : (number + 1) * len(defaults)]
-            cell.inputs = ops.times(samples.variable, r.variable(transpose(r, own(weights))))
-            cell.recurrent = r.variable(transpose(r, own(recurrent)))
-            cell.peepholes = None if peepholes is None else r.variable(own(peepholes))
-            if bias is not None:
-                first, second = (slice_axis(r, own(bias), 0, i * gates * size, (i + 1) * gates * size) for i in (0, 1))
-                cell.inputs = cell.inputs + r.variable(
-                    first if cell.resets_last else r.combined(ops.plus, first, second)
-                )
-                cell.recurrent_bias = r.variable(second) if cell.resets_last else 0
-            zeros = r.variable(np.zeros(size), samples.variable.dtype)
-            given = [initial_h, initial_c][: 2 if gates == 4 else 1]
-            starts = [zeros if start is None else samples.batched(own(start, layout)) for start in given]
+            own = [None if x is None else gather(r, x, np.array(number)) for x in (weights, recurrent, bias, peepholes)]
+            products = _products(r, samples.variable, bool(linear_before_reset), *own)
+            used = functions[number * len(defaults) : (number + 1) * len(defaults)]
+            cell = _Cell(size, *products, used, bool(input_forget), bool(linear_before_reset))
+            starts = [
+                zeros if start is None else samples.batched(gather(r, start, np.array(number), layout))
+                for start in (initial_h, initial_c)[: 2 if gates == 4 else 1]
+            ]
             states = _recur(partial(_masked_step, step, cell, is_within), starts, samples.variable, backwards)
             outputs = states[0] if is_within is None else ops.element_select(is_within, states[0], 0)
-            results.append(
-                [samples.tensor(outputs, True), *(samples.tensor(_final(s, backwards), False) for s in states)]
-            )
+            finals = [samples.tensor(_final(state, backwards), has_steps=False) for state in states]
+            results.append([samples.tensor(outputs, has_steps=True), *finals])
         # The axis of directions comes before that of the batch.
         axes = [1, 0, 0]
         joined = [

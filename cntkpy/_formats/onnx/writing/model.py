@@ -109,6 +109,7 @@ def _emit_loop(scope: Scope, loop: Loop, members: Sequence[ir.Node], wanted: Seq
 def _emit_all(scope: Scope, results: Sequence[ir.Node], derived: Sequence[ir.Node]) -> None:
     nodes = ir.ordered([*results, *derived])
     scope.find_constants(nodes)
+    scope.under_logarithms = set(ir.ordered(node for node in nodes if node.op.name == "log"))
     loops = find_loops(nodes)
     members: dict[Loop, list[ir.Node]] = {}
     used_outside = set(results)

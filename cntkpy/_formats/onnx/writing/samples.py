@@ -28,6 +28,9 @@ def elementwise(scope: Scope, f: Operators, node: ir.Node, *inputs: ir.Node) -> 
     name, first = node.op.name, inputs[0]
     if name == "cond" and first.op.name in TESTS and (first in scope.names and first not in scope.constants):
         return f.Where(TESTS[first.op.name](f, *(scope[x] for x in first.inputs)), scope[inputs[1]], scope[inputs[2]])
+    if name == "sigmoid" and node in scope.under_logarithms:
+        # ONNX Runtime's Sigmoid has an absolute error of about 1e-7, which the logarithm of a small result magnifies.
+        return scope.graph.noted(f.Reciprocal(f.Add(f.Exp(f.Neg(scope[first])), 1.0)), "sigmoid", scope[first])
     if name == "elementwise_quotient" and _filling(scope, inputs[1]):
         return f.Div(scope[first], scope[inputs[1]])
     return scalar(f, name, *(scope[x] for x in inputs))

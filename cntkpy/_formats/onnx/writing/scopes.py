@@ -37,6 +37,7 @@ class Scope:
         self.inputs: dict[Any, str] = {}
         self.axes: dict[ir.Rows | None, Steps] = {}
         self.batch = ""  # [1]
+        self.under_logarithms: set[ir.Node] = set()
         # Nodes that depend on no input, and the name of the parameter that each comes from, if any.
         self.constants: dict[ir.Node, str | None] = {}
 
