@@ -38,6 +38,12 @@ cdef inline void accumulate(
         sums[v] = sums[v] + (load_part(t, a, v, vectors) if reading == LANEWISE else splat(a[0])) * b[v]
 
 
+cdef inline void accumulate_term(vec* sums, const Tile* t, Py_ssize_t k, int vectors) noexcept nogil:
+    cdef int v
+    for v in range(vectors):
+        sums[v] = sums[v] + splat(t.a[k * t.a_column]) * load(t.b + k * t.b_row + v * LANES)
+
+
 cdef inline void write_row(const Tile* t, int row, vec* sums, int vectors, Reading reading) noexcept nogil:
     cdef int v
     cdef real* c = t.c + row * t.c_row
@@ -65,14 +71,25 @@ cdef inline void multiply_tile(const Tile* tile, int rows, int vectors, Reading 
     cdef Py_ssize_t[NARROW_TILE_ROWS] at
     cdef const real* a
     cdef const real* source = t.b
-    cdef Py_ssize_t k
+    cdef Py_ssize_t k, first = 0
     cdef int v
     for v in range(rows):
         at[v] = v * t.a_row if reading == STRIDED else t.row_offsets[v]
     for v in range(vectors):
         b[v] = zero if reading == STRIDED or t.bias == NULL else load_part(&t, t.bias, v, vectors)
         s0[v] = s1[v] = s2[v] = s3[v] = s4[v] = s5[v] = s6[v] = s7[v] = b[v]
-    for k in range(t.depth):
+    if reading == STRIDED and rows == 1 and vectors <= 2:
+        # One chain of additions would leave the multipliers waiting, so there are four.
+        while first + 4 <= t.depth:
+            accumulate_term(s0, &t, first, vectors)
+            accumulate_term(s1, &t, first + 1, vectors)
+            accumulate_term(s2, &t, first + 2, vectors)
+            accumulate_term(s3, &t, first + 3, vectors)
+            first += 4
+        for v in range(vectors):
+            s0[v] = (s0[v] + s1[v]) + (s2[v] + s3[v])
+        source += first * t.b_row
+    for k in range(first, t.depth):
         a = t.a + (k * t.a_column if reading == STRIDED else t.term_offsets[k])
         for v in range(vectors):
             b[v] = load(source + v * LANES)
