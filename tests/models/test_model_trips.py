@@ -1,5 +1,6 @@
 """Every operation and layer goes through a file: from us to us, to the original, and from the original."""
 
+import numpy as np
 import pytest
 from model_cases import cases
 from model_runs import assert_same, outputs_of
@@ -17,9 +18,22 @@ REFUSED_BY_THE_ORIGINAL = {"cross_entropy_last", "error_last"}  # which can stil
 NOT_IN_LEGACY = """
     alias Label free cast zeros_like ones_like pad pad_reflect pad_symmetric top_k top_k_axis convolution_groups
     uniform normal gumbel bernoulli uniform_like normal_like gumbel_like bernoulli_like SequentialConvolution
-    one_hot one_hot_sparse one_hot_axis error_axis hierarchical_softmax nce forward_backward
+    one_hot one_hot_sparse one_hot_axis error_axis error_last hierarchical_softmax nce forward_backward
 """
 THEIRS = sorted(CASES.keys() - NEEDS_A_GPU - REFUSED_BY_THE_ORIGINAL)
+# The original writes these to legacy files too, but its loader lacks the node or drops a setting.
+NOT_LOADED_FROM_LEGACY = """
+    asinh atanh atan tan pow elu elu_alpha selu assign eye_like gather gather_axis batch_trip unpack unpack_bare
+    to_sequence to_sequence_lengths to_sequence_like sequence_sum sequence_max sequence_softmax AttentionModel
+    straight_through_impl argmax argmin reduce_all reduce_every squared_error slice_back slice_several crop_manual
+    transpose depth_to_space space_to_depth
+"""
+EXPORTED = sorted(CASES.keys() - set(NOT_IN_LEGACY.split()) | {"alias", "Label"})
+
+
+def in_any_order(outputs):
+    """A legacy model's outputs are in the order of their names."""
+    return sorted(outputs, key=lambda parts: (np.shape(parts[0]), np.sum(parts[0])))
 
 
 def operations(model):
@@ -40,6 +54,8 @@ def saved(folder):
     models = {name: build() for name, build in CASES.items()}
     for name, model in models.items():
         model.save(folder / f"{name}.ours")
+        if name in EXPORTED:
+            C.debugging.save_as_legacy_model(model, folder / f"{name}.legacy.ours")
     return {name: (model, outputs_of(model)) for name, model in models.items()}
 
 
@@ -71,11 +87,27 @@ def test_we_compute_the_same_from_its_file(name, folder, recorded):
 
 @pytest.mark.parametrize("name", sorted(set(THEIRS).difference(NOT_IN_LEGACY.split())))
 def test_we_compute_the_same_from_its_legacy_file(name, folder, recorded):
-    found, expected = outputs_of(C.load_model(folder / f"{name}.legacy")), recorded[f"{name}.theirs"]
-    if len(expected) == 1:
-        assert_same(found, expected)
-    else:  # whose outputs are in the order of their names
-        assert_same(sorted(found, key=repr), sorted(expected, key=repr))
+    found = outputs_of(C.load_model(folder / f"{name}.legacy"))
+    assert_same(in_any_order(found), in_any_order(recorded[f"{name}.theirs"]))
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_our_legacy_file_computes_the_same(name, folder, saved):
+    assert_same(in_any_order(outputs_of(C.load_model(folder / f"{name}.legacy.ours"))), in_any_order(saved[name][1]))
+
+
+@pytest.mark.parametrize("name", sorted(set(EXPORTED) - NEEDS_A_GPU - set(NOT_LOADED_FROM_LEGACY.split())))
+def test_the_original_computes_the_same_from_our_legacy_file(name, saved, recorded):
+    found = recorded[f"{name}.legacy.ours"]
+    assert not isinstance(found, str), found
+    assert_same(in_any_order(found), in_any_order(saved[name][1]))
+
+
+@pytest.mark.parametrize("name", ["free", "pad", "convolution_groups"])
+def test_what_a_legacy_file_cannot_hold_is_refused(name, tmp_path):
+    with pytest.raises(ValueError, match="a legacy file cannot hold"):
+        C.debugging.save_as_legacy_model(CASES[name](), tmp_path / "model")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("kind", ["theirs", "legacy"])

@@ -22,7 +22,7 @@ from cntkpy._graph.walk import calls_under, flow_of
 from cntkpy.ops.sequence.reductions import reduce_steps
 from cntkpy.ops.sliding import Settings
 
-_NO_SEQUENCE = "__noSequenceAxis"
+NO_SEQUENCE = "__noSequenceAxis"
 
 
 def _primitive(name: str, *operands: Any, **stored: Any) -> Function:
@@ -48,7 +48,7 @@ def _criterion(name: str, labels: Variable, prediction: Variable, *others: Varia
 
 
 def _input(*, dtype: Any, shape: Shape, axis: str, needs_gradient: bool, is_sparse: bool = False) -> Variable:
-    axes = {_NO_SEQUENCE: (), "*": (SEQUENCE_AXIS,)}.get(axis, (Axis(axis),))
+    axes = {NO_SEQUENCE: (), "*": (SEQUENCE_AXIS,)}.get(axis, (Axis(axis),))
     return Variable(shape, dtype, needs_gradient, is_sparse, (BATCH_AXIS, *axes))
 
 
@@ -171,7 +171,7 @@ def _reduce(x: Variable, axes: Shape, reduction: str, keepdims: bool) -> Functio
 
 
 def _where(condition: Variable, axis: str) -> Function:
-    if axis == _NO_SEQUENCE:
+    if axis == NO_SEQUENCE:
         return applied("Where", condition, factors=(0, 1))
     # BrainScript gives all such axes one name, whatever their lengths.
     return applied("Where", condition, axis=None if axis in ("", "WhereNodeAxis") else axis)
@@ -204,6 +204,8 @@ _PLAIN = """
     SquareError:SquaredError UnpackBatchAxis:UnpackBatch
 """
 _CRITERIA = "ClassificationError CrossEntropyWithSoftmax LambdaRank Logistic NDCG1Eval:NDCG"
+
+NODE_TYPES = {names.split(":")[-1]: names.split(":")[0] for names in f"{_ELEMENTWISE} {_PLAIN} {_CRITERIA}".split()}
 
 BUILDERS: dict[str, Callable[..., Any]] = {
     **{

@@ -28,7 +28,7 @@ from cntkpy.ops.sequence.expansions import EXPANSIONS, expansion
 Record = dict[str, Any]
 
 
-class _Stored(NamedTuple):
+class Stored(NamedTuple):
     """A call as CNTK has it."""
 
     operands: list[Variable]
@@ -45,24 +45,22 @@ def stored_attributes(layout: Layout, call: Call) -> Record:
     return fields.written(layout.fields, attributes | layout.outgoing(attributes, call))
 
 
-def stored_call(call: Call) -> _Stored:
+def stored_call(call: Call) -> Stored:
     name, operands = call.operation.name, call.operands
     if call.body:
-        return _Stored(
-            operands, fields.storable({k: v for k, v in call.attributes.items() if v is not None}), call.body
-        )
+        return Stored(operands, fields.storable({k: v for k, v in call.attributes.items() if v is not None}), call.body)
     if call.operation is USER_FUNCTION:
-        return _Stored(operands, {})
+        return Stored(operands, {})
     if (form := FORMS.get(name)) and form.applies(call):
         inner = tuple(Placeholder(operand._type, operand.name) for operand in operands)
         root = expansion(call, inner) if name in EXPANSIONS else form.expand(*inner, **call.attributes)
         body = Body(name, root._call, inner)
-        return _Stored(operands, stored_attributes(form.layout, call) | {MARK: True}, body)
+        return Stored(operands, stored_attributes(form.layout, call) | {MARK: True}, body)
     if name not in NUMBERS:
         raise ValueError(f"a model file cannot hold the operation {name}")
     further = [Constant(call.attributes[key], dtype=call.types[0].dtype) for key in AS_OPERANDS.get(name, (0, ()))[1]]
     operands = operands[::-1] if name in REVERSED else [*operands, *further]
-    return _Stored(operands, stored_attributes(LAYOUTS.get(name, Layout()), call))
+    return Stored(operands, stored_attributes(LAYOUTS.get(name, Layout()), call))
 
 
 class _Writer:
@@ -122,7 +120,7 @@ class _Writer:
             BLOCK_ARGUMENTS: arguments,
         }
 
-    def _function(self, call: Call, stored: _Stored) -> Record:
+    def _function(self, call: Call, stored: Stored) -> Record:
         uid = self.uid(call)
         if stored.body:
             entries = self._block(stored.body, stored.operands)
@@ -139,7 +137,7 @@ class _Writer:
 
     def add(self, root: Call) -> None:
         """Each function after its operands and its body, as far as loops allow."""
-        opened: dict[Call, _Stored] = {}
+        opened: dict[Call, Stored] = {}
         pending = [(root, False)]
         while pending:
             call, is_ready = pending.pop()
