@@ -1,7 +1,6 @@
 """Loading a model and evaluating it once."""
 
 import os
-import resource
 import time
 
 import numpy as np
@@ -41,6 +40,7 @@ def load_and_evaluate(peer, path):
 
 
 def peak_memory(peer, path):
-    """Of the whole process, in file sizes. Linux counts it in kilobytes."""
+    """Of the whole process, in file sizes."""
     _load_and_evaluate(cntk_api(peer), path)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / os.path.getsize(path)
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / os.path.getsize(path)

@@ -11,6 +11,7 @@ A negative int is written as an int32.
 """
 
 import os
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,11 +21,13 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from cntkpy._formats.atomic import replacing
-from cntkpy._formats.messages import dictionary_message
+from cntkpy._formats.messages import dictionary_message, with_numbers_exchanged
 from cntkpy._graph.variables import MAX_RANK
 
 LARGE_MAGIC = b"ktnc"
 LARGE_SIZE = 2**31 - 1  # from here on, arrays follow the message
+BYPASS_SIZE = 2**16  # from here on, a token with a number stands for an array's bytes in the message
+_TOKEN = os.urandom(16)
 MAX_NESTING = 30  # of dictionaries and vectors; protobuf stops at 100 messages
 _VERSIONS = (1, 2)
 _FIELDS = ("bool", "int32", "size", "float", "double", "string", "shape", "axis", "vector", "dictionary", "array")
@@ -103,15 +106,27 @@ def _set(message: Any, value: Any, arrays: Arrays, depth: int) -> None:
     message.version, message.code = _VERSIONS[-1], _CODES[message.WhichOneof("payload")]
 
 
+def _token(number: int) -> bytes:
+    return _TOKEN + number.to_bytes(8)
+
+
+def _number_of(token: Any) -> int:
+    return int.from_bytes(token[len(_TOKEN) :])
+
+
 def write(file: BinaryIO, values: Mapping[str, Any]) -> None:
     message: Any = dictionary_message()()
     arrays: Arrays = []
     _fill(message, values, arrays, 0)
     # The margin is for the lengths in front of an array and of the messages round it.
     if message.ByteSize() + sum(array.nbytes + 64 for _, array in arrays) < LARGE_SIZE:
-        for holder, array in arrays:
-            (holder.floats if holder.data_type == 1 else holder.doubles).packed = array.tobytes()
-        file.write(message.SerializeToString())
+        contents = [array.reshape(-1).view(np.uint8).data for _, array in arrays]
+        for number, ((holder, _), data) in enumerate(zip(arrays, contents, strict=True)):
+            packed = bytes(data) if len(data) < BYPASS_SIZE else _token(number)
+            (holder.floats if holder.data_type == 1 else holder.doubles).packed = packed
+        encoded = memoryview(message.SerializeToString())
+        has_token = re.compile(re.escape(_TOKEN)).search
+        file.writelines(with_numbers_exchanged(encoded, has_token, lambda token: contents[_number_of(token)]))
         return
     head = message.SerializeToString()
     file.write(LARGE_MAGIC + struct.pack("<I", len(head)) + head)
@@ -124,6 +139,11 @@ class _Decoder:
 
     def __init__(self, tail: memoryview | None) -> None:
         self.tail = tail
+        self.bypassed: list[memoryview] = []
+
+    def bypass(self, packed: memoryview) -> bytes:
+        self.bypassed.append(packed)
+        return _token(len(self.bypassed) - 1)
 
     def dictionary(self, message: Any) -> dict[str, Any]:
         return {entry.key: self.value(entry.value) for entry in message.entries}
@@ -159,6 +179,7 @@ class _Decoder:
         size = prod(shape) * dtype.itemsize
         if self.tail is None:
             data = getattr(message, message.WhichOneof("payload") or "floats").packed
+            data = self.bypassed[_number_of(data)] if data.startswith(_TOKEN) else data
         else:
             data, self.tail = self.tail[:size], self.tail[size:]
         if len(data) != size:
@@ -175,21 +196,23 @@ def _diagnosis(start: bytes) -> str:
 
 
 def decode(data: memoryview) -> dict[str, Any]:
-    """The arrays are read-only. `data` is released as soon as it is no longer needed."""
+    """The arrays are read-only, and the large ones are views of `data`."""
     from google.protobuf.message import DecodeError
 
+    data = data.toreadonly()
     head, tail = data, None
     if data[:4] == LARGE_MAGIC and len(data) >= 8:
         end = 8 + struct.unpack_from("<I", data, 4)[0]
-        head, tail = data[8:end], data[end:].toreadonly()
+        head, tail = data[8:end], data[end:]
+    decoder = _Decoder(tail)
+    parts = with_numbers_exchanged(head, lambda field: len(field) >= BYPASS_SIZE, decoder.bypass)
     try:
-        message = dictionary_message().FromString(head)
+        message = dictionary_message().FromString(b"".join(parts))
     except DecodeError:
         message = None
     if message is None or message.version not in _VERSIONS or not message.entries:
         raise ModelFileError(_diagnosis(bytes(head[:32])))
-    data.release()
-    return _Decoder(tail).dictionary(message)
+    return decoder.dictionary(message)
 
 
 def contents(path: str | os.PathLike[str]) -> memoryview:

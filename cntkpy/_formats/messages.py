@@ -1,5 +1,7 @@
 """The protobuf messages of CNTK's Dictionary."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -41,3 +43,48 @@ def dictionary_message() -> Any:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Dictionary"))
+
+
+def _varint_at(data: memoryview, position: int) -> tuple[int, int]:
+    """The number, and the position after it."""
+    number = 0
+    for place, byte in enumerate(data[position : position + 10]):
+        number |= (byte & 127) << 7 * place
+        if byte < 128:
+            return number, position + place + 1
+    raise ValueError("a number does not end")
+
+
+def _varint(number: int) -> bytes:
+    shifts = range(0, max(number.bit_length(), 1), 7)
+    return bytes((number >> shift & 127) | (shift != shifts[-1]) << 7 for shift in shifts)
+
+
+def with_numbers_exchanged(
+    data: memoryview, is_wanted: Callable[[memoryview], Any], exchange: Callable[[memoryview], Any]
+) -> list[Any]:
+    """The parts of an encoded Dictionary, with other bytes for some of its packed numbers.
+
+    protobuf copies an array twice on its way in or out. This lets large ones go round it. Only fields for which
+    `is_wanted` holds are entered; whatever is not understood is left as it is, for protobuf to judge.
+    """
+
+    def parts_of(data: memoryview, descriptor: Any, depth: int) -> list[Any]:
+        parts, done, position = [], 0, 0
+        with suppress(ValueError):
+            while position < len(data) and depth < 100:
+                key, head = _varint_at(data, position)
+                size, start = _varint_at(data, head)
+                position = start + size * (key & 7 == 2)
+                if key & 7 not in (0, 2) or position > len(data) or key >> 3 not in descriptor.fields_by_number:
+                    break
+                field, content = descriptor.fields_by_number[key >> 3], data[start:position]
+                if (field.message_type or field.name == "packed") and is_wanted(content):
+                    inner = (
+                        parts_of(content, field.message_type, depth + 1) if field.message_type else [exchange(content)]
+                    )
+                    parts += [data[done:head], _varint(sum(map(len, inner))), *inner]
+                    done = position
+        return [*parts, data[done:]]
+
+    return parts_of(data, dictionary_message().DESCRIPTOR, 0)

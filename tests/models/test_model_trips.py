@@ -25,7 +25,7 @@ THEIRS = sorted(CASES.keys() - NEEDS_A_GPU - REFUSED_BY_THE_ORIGINAL)
 NOT_LOADED_FROM_LEGACY = """
     asinh atanh atan tan pow elu elu_alpha selu assign eye_like gather gather_axis batch_trip unpack unpack_bare
     to_sequence to_sequence_lengths to_sequence_like sequence_sum sequence_max sequence_softmax AttentionModel
-    straight_through_impl argmax argmin reduce_all reduce_every squared_error slice_back slice_several crop_manual
+    argmax argmin reduce_all reduce_every squared_error slice_back slice_several crop_manual
     transpose depth_to_space space_to_depth
 """
 EXPORTED = sorted(CASES.keys() - set(NOT_IN_LEGACY.split()) | {"alias", "Label"})

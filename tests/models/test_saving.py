@@ -44,7 +44,9 @@ def training_output(model):
     return model.forward(data, keep_for_backward=model.outputs)[1][model.output].tolist()
 
 
-def test_values_keep_their_exact_types(path):
+@pytest.mark.parametrize("bypass_size", [1, 20, 2**16])
+def test_values_keep_their_exact_types(path, monkeypatch, bypass_size):
+    monkeypatch.setattr(dictionary, "BYPASS_SIZE", bypass_size)
     values = {
         "numbers": [None, False, 0, 2**64 - 1, Int32(0), Int32(-5), 0.1, Float32(0.5), "", "naïve 😀"],
         "nested": {"empty": {}, "lists": [[], [[]]]},
@@ -68,6 +70,18 @@ def test_what_cannot_be_saved_leaves_the_file_alone(path, value):
     with pytest.raises((TypeError, ValueError), match="saved"):
         model.save(path)
     assert (path.read_text(), os.listdir(path.parent)) == ("before", ["model"])
+
+
+def test_arrays_that_go_round_protobuf_make_the_same_file(monkeypatch, path):
+    model = C.layers.Dense(300)(C.input_variable(700))
+    model.save(path)
+    data = path.read_bytes()
+    for size in (*range(0, 400, 7), *range(len(data) - 400, len(data), 7), len(data) // 2):
+        with pytest.raises(ValueError, match="cannot load"):
+            C.load_model(data[:size])
+    monkeypatch.setattr(dictionary, "BYPASS_SIZE", 2**30)
+    model.save(path)
+    assert path.read_bytes() == data
 
 
 def test_the_large_form(monkeypatch, trip, path):
