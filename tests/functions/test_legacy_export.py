@@ -56,6 +56,6 @@ def test_a_legacy_file_gives_the_same_results(name, tmp_path):
 def test_a_refusal_leaves_the_file_alone(tmp_path):
     path = tmp_path / "model.dnn"
     path.write_text("kept")
-    with pytest.raises(ValueError, match="OneHotOp cannot be saved as a legacy model"):
+    with pytest.raises(ValueError, match="cannot hold the operation OneHotOp"):
         C.debugging.save_as_legacy_model(C.one_hot(C.input_variable(1), 3), path)
     assert path.read_text() == "kept"
