@@ -92,6 +92,10 @@ GRAPHS = {
     "depth": image('s = DepthToSpace<blocksize=2, mode="CRD">(x) y = SpaceToDepth<blocksize=2>(s)'),
     "conv": image("y = Conv<pads=[0, 2, 1, 0], strides=[2, 1], dilations=[1, 2]>(x, w, b)", w=(3, 4, 3, 2), b=(3,)),
     "depthwise conv": image('y = Conv<group=4, auto_pad="SAME_LOWER", strides=[2, 2]>(x, w)', w=(8, 1, 2, 3)),
+    "centred conv": image("y = Conv<pads=[1, 1, 1, 1], strides=[2, 2]>(x, w)", w=(3, 4, 3, 3)),
+    "free transpose": graph(
+        "float[N,2,H,W] x", "y = ConvTranspose<strides=[2, 2], pads=[1, 1, 1, 1]>(x, w)", w=(2, 3, 4, 4)
+    ),
     "conv 1d": graph("float[N,1,L] x", "y = Conv<pads=[1, 1]>(x, w)", w=(2, 1, 3)),
     "conv 3d": graph("float[N,2,4,4,4] x", 'y = Conv<auto_pad="SAME_UPPER">(x, w)', w=(1, 2, 2, 2, 2)),
     "free image": graph("float[N,2,H,W] x", "c = Conv<strides=[2, 2]>(x, w) y = GlobalAveragePool(c)", w=(3, 2, 2, 2)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from cntkpy import ops
 from cntkpy._formats.onnx.reading.arithmetic import OPERATORS as ARITHMETIC
-from cntkpy._formats.onnx.reading.shapes import gather, open_integers, reshape, unsqueeze
+from cntkpy._formats.onnx.reading.shapes import gather, open_integers, pad, reshape, unsqueeze
 from cntkpy._formats.onnx.reading.tensors import (
     FREE,
     Reader,
@@ -23,7 +23,7 @@ from cntkpy._graph.function import apply
 from cntkpy._graph.variables import Constant, Variable
 from cntkpy.ops.pools import POOLING
 from cntkpy.ops.sliding import CONVOLUTION, Settings
-from cntkpy.ops.windows import MAX_WINDOW_SETTING, as_sizes
+from cntkpy.ops.windows import MAX_WINDOW_SETTING, as_sizes, place_window
 
 Operator = Callable[..., Any]
 
@@ -75,48 +75,85 @@ def _per_channel(r: Reader, vector: Value, x: Value) -> Value:
     return unsqueeze(r, vector, range(1, x.ndim - 1))
 
 
-def _convolution(is_transposed: bool) -> Operator:
-    def operator(
-        r: Reader,
-        x: Value,
-        weights: Value,
-        bias: Value | None = None,
-        *,
-        auto_pad: str = "NOTSET",
-        dilations: Sequence[int] | None = None,
-        group: int = 1,
-        kernel_shape: Sequence[int] | None = None,
-        pads: Sequence[int] | None = None,
-        strides: Sequence[int] | None = None,
-        output_padding: Sequence[int] | None = None,
-        output_shape: Sequence[int] | None = None,
-    ) -> Value:
-        rank, sizes = x.ndim - 2, x.shape[2:]
-        channels = weights.shape[0] if is_transposed else weights.shape[1] * group
-        if weights.ndim != x.ndim or rank < 1 or channels != x.shape[1]:
-            raise ValueError(f"weights of shape {weights.shape} in {group} groups do not fit its operand")
-        strides, dilations = _per_axis(strides, rank), _per_axis(dilations, rank)
-        reaches = [(size - 1) * dilation + 1 for size, dilation in zip(weights.shape[2:], dilations, strict=True)]
-        shape: tuple[int, ...] = (0,)
-        if is_transposed:
-            axes = zip(sizes, strides, reaches, output_padding or [0] * rank, strict=True)
-            full = [(size - 1) * stride + reach + extra for size, stride, reach, extra in axes]
-            if output_shape or auto_pad.startswith("SAME"):
-                wanted = output_shape[-rank:] if output_shape else [a * b for a, b in zip(sizes, strides, strict=True)]
-                totals = [a - b for a, b in zip(full, wanted, strict=True)]
-                pads, auto_pad = _split_padding([max(0, total) for total in totals], auto_pad), "NOTSET"
-                full = [size - min(0, total) for size, total in zip(full, totals, strict=True)]
-        lower, upper = _pads(sizes, reaches, strides, pads, auto_pad)
-        if is_transposed and FREE not in sizes:
-            shape = (weights.shape[1] * group, *(a - b - c for a, b, c in zip(full, lower, upper, strict=True)))
-        elif is_transposed and (output_shape or any(output_padding or ())):
-            raise ValueError("its result's shape depends on a size that is not fixed")
-        settings = Settings((1, *strides), (1, *dilations), (True,), (False,), (0, *lower), (0, *upper), is_transposed)
-        attributes = settings._replace(output_shape=shape, groups=group)._asdict()
-        y = each_image(r, lambda image: apply(CONVOLUTION, [r.variable(weights), image], **attributes), x)
-        return y if bias is None else r.combined(ops.plus, y, _per_channel(r, bias, y))
+def _settings(
+    x: Value, weights: Value, strides: Sequence[int] | None, dilations: Sequence[int] | None, group: int, channels: int
+) -> tuple[Settings, list[int]]:
+    """Without padding; and how far the kernel reaches along each axis."""
+    if weights.ndim != x.ndim or x.ndim < 3 or channels != x.shape[1]:
+        raise ValueError(f"weights of shape {weights.shape} in {group} groups do not fit its operand")
+    strides, dilations = _per_axis(strides, x.ndim - 2), _per_axis(dilations, x.ndim - 2)
+    reaches = [(size - 1) * dilation + 1 for size, dilation in zip(weights.shape[2:], dilations, strict=True)]
+    return Settings((1, *strides), (1, *dilations), auto_padding=(False,), groups=group), reaches
 
-    return operator
+
+def _biased(r: Reader, y: Value, bias: Value | None) -> Value:
+    return y if bias is None else r.combined(ops.plus, y, _per_channel(r, bias, y))
+
+
+def _is_centred(size: int, reach: int, stride: int, pads: tuple[int, int]) -> bool:
+    """Whether CNTK's automatic padding puts the windows where these pads do."""
+    given, automatic = (place_window(size, reach, stride, 1, is_padded, *pads) for is_padded in (False, True))
+    return given == automatic and (size != FREE or stride == 1)
+
+
+def _conv(
+    r: Reader,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Value:
+    settings, reaches = _settings(x, weights, strides, dilations, group, weights.shape[1] * group)
+    axes = x.shape[2:], reaches, settings.strides[1:]
+    pairs = list(zip(*_pads(*axes, pads, auto_pad), strict=True))
+    flags = [any(axis[-1]) and _is_centred(*axis) for axis in zip(*axes, pairs, strict=True)]
+    rest = [(0, 0) if is_automatic else pair for is_automatic, pair in zip(flags, pairs, strict=True)]
+    attributes = settings._replace(auto_padding=(False, *flags))._asdict()
+
+    def convolved(image: Any) -> Any:
+        image = ops.pad(image, [(0, 0), *rest]) if any(map(any, rest)) else image
+        return apply(CONVOLUTION, [r.variable(weights), image], **attributes)
+
+    return _biased(r, each_image(r, convolved, x), bias)
+
+
+def _conv_transpose(
+    r: Reader,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+) -> Value:
+    """The whole result is computed; its pads are then cut off, or zeros are added."""
+    settings, reaches = _settings(x, weights, strides, dilations, group, weights.shape[0])
+    sizes, strides, extras = x.shape[2:], settings.strides[1:], output_padding or [0] * len(reaches)
+    if output_shape and FREE in sizes:
+        raise ValueError("its padding depends on a size that is not fixed")
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape[-len(sizes) :] if output_shape else [a * b for a, b in zip(sizes, strides, strict=True)]
+        axes = zip(sizes, strides, reaches, extras, wanted, strict=True)
+        totals = [(size - 1) * stride + reach + extra - goal for size, stride, reach, extra, goal in axes]
+        pads, auto_pad = _split_padding([max(0, total) for total in totals], auto_pad), "NOTSET"
+        extras = [extra - min(0, total) for extra, total in zip(extras, totals, strict=True)]
+    lower, upper = _pads(sizes, reaches, strides, pads, auto_pad)
+    attributes = settings._replace(transpose=True)._asdict()
+    y = each_image(r, lambda image: apply(CONVOLUTION, [r.variable(weights), image], **attributes), x)
+    margins = [*(-cut for cut in lower), *(extra - cut for extra, cut in zip(extras, upper, strict=True))]
+    return _biased(r, pad(r, y, margins, None, range(2, x.ndim)), bias)
 
 
 def pooling_attributes(
@@ -289,8 +326,8 @@ def _resize(
 OPERATORS: dict[str, Operator] = {
     "AveragePool": _pooling(ops.AVG_POOLING),
     "BatchNormalization": _batch_normalization,
-    "Conv": _convolution(is_transposed=False),
-    "ConvTranspose": _convolution(is_transposed=True),
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
     "GlobalAveragePool": lambda r, x: ARITHMETIC["ReduceMean"](r, x, range(2, x.ndim), noop_with_empty_axes=1),
     "GlobalMaxPool": lambda r, x: ARITHMETIC["ReduceMax"](r, x, range(2, x.ndim), noop_with_empty_axes=1),
     "GroupNormalization": _group_normalization,

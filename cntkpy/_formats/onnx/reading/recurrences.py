@@ -135,7 +135,8 @@ def _within(samples: _Samples, lengths: Value | None) -> Any:
     """1 on the steps before each sequence's given length; None if that is all of them."""
     if lengths is None or (isinstance(lengths, np.ndarray) and (lengths == samples.steps).all()):
         return None
-    return ops.less(step_numbers(samples.variable), ops.cast(samples.batched(lengths), samples.variable.dtype))
+    limits = ops.cast(samples.batched(lengths), samples.variable.dtype)
+    return ops.less(step_numbers(samples.variable), ops.reconcile_dynamic_axes(limits, samples.variable))
 
 
 def _products(r: Reader, x: Variable, resets_last: bool, *operands: Any) -> tuple[Any, Variable, Any, Variable | None]:

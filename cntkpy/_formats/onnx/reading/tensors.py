@@ -203,7 +203,13 @@ class Reader:
         """An elementwise operation."""
         layout = common_layout(*values) if layout is None else layout
         doubles = any((x.variable if isinstance(x, Tensor) else x).dtype == np.float64 for x in values)
-        result = compute(*(self.without_axes(x, layout, np.float64 if doubles else np.float32) for x in values))
+        operands = [self.without_axes(x, layout, np.float64 if doubles else np.float32) for x in values]
+        if steps := [x for x in operands if x.has_sequence_axis()]:
+            # CNTK itself, which may load the result, does not repeat a sample along a sequence unasked.
+            operands = [
+                ops.sequence.broadcast_as(x, steps[0]).output if len(x.dynamic_axes) == 1 else x for x in operands
+            ]
+        result = compute(*operands)
         is_integer = all(x.is_integer if isinstance(x, Tensor) else x.dtype.kind in "iub" for x in values)
         return Tensor(as_variable(result), layout, is_integer)
 
