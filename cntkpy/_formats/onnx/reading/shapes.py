@@ -278,6 +278,7 @@ def pad(r: Reader, x: Value, pads: Any, value: Any = None, axes: Any = None, mod
         before, after, size = max(0, before), max(0, after), x.shape[axis]
         if not before and not after:
             continue
+        check_size([before + size + after])
         if mode == "constant" or (mode == "reflect" and max(before, after) < size):
             x = r.tensor(x)
             pattern = [(before, after) if i == x.static_axis(axis) else (0, 0) for i in range(len(x.variable.shape))]
@@ -285,7 +286,6 @@ def pad(r: Reader, x: Value, pads: Any, value: Any = None, axes: Any = None, mod
                 ops.pad(x.variable, pattern, ops.REFLECT_PAD if mode == "reflect" else ops.CONSTANT_PAD, fill)
             )
         elif mode in ("edge", "reflect", "wrap") and size != FREE:
-            check_size([before + size + after])
             x = gather(r, x, np.pad(np.arange(size), (before, after), mode), axis)  # type: ignore[call-overload]
         else:
             raise ValueError(f"it pads an axis of size {described([size])} in mode {mode!r}")
