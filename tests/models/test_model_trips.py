@@ -124,11 +124,11 @@ def test_its_blocks_become_our_fast_operations(name, folder, recorded):
     assert C.load_model(folder / f"{name}.theirs")._call.operation is CASES[name]()._call.operation
 
 
-@pytest.mark.parametrize("name", ["LSTM_full", "Convolution2D", "BatchNormalization", "AttentionModel", "Stabilizer"])
+@pytest.mark.parametrize("name", THEIRS)
 def test_our_graph_restores_from_its_file(name, folder, recorded):
     model = CASES[name]()
-    for parameter in model.parameters:
-        parameter.value = parameter.value + 1
+    for stored in (*model.parameters, *(x for x in model.constants if x.name == "E")):
+        stored.value = stored.value + 1
     model.restore(folder / f"{name}.theirs")
     assert_same(outputs_of(model), recorded[f"{name}.theirs"])
 

@@ -164,6 +164,14 @@ def test_generators_of_the_second_version_of_the_format(path):
     assert C.load_model(path).root_function.attributes == {"dropoutRate": 0.5, "rngSeed": 7, "rngOffset": 12}
 
 
+def test_half_precision_is_computed_in_single(path):
+    model = small()
+    model.save(path)
+    saved = dictionary.load(path)
+    dictionary.save(path, saved | {"inputs": [record | {"data_type": 4} for record in saved["inputs"]]})
+    assert outputs_of(C.load_model(path)) == outputs_of(model)
+
+
 def test_restoring_another_model_changes_nothing(path):
     C.layers.Dense(4)(C.input_variable(3)).save(path)
     model = small()
