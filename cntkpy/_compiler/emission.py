@@ -12,6 +12,7 @@ from cntkpy._compiler.caching import written_storages
 from cntkpy._compiler.layout import View, element_bytes, own_view, stored_shape
 from cntkpy._compiler.loops import Loop
 from cntkpy._compiler.memory import Lifetime, place
+from cntkpy._compiler.parting import rows_to_part
 from cntkpy._compiler.programs import assemble
 from cntkpy._compiler.schedule import Schedule
 from cntkpy._core import plan_format
@@ -139,8 +140,7 @@ class Emitter:
         if self.buffers[node] >= self.first_temporary:
             lifetime = self.lifetimes[self.buffers[node] - self.first_temporary]
             lifetime.last = now
-            if node not in self.local:
-                self.spanning.append(lifetime)
+            self.spanning.append(lifetime)
         return self.buffers[node]
 
     def _operand(self, node: ir.Node, loop: Loop | None) -> Operand:
@@ -157,6 +157,7 @@ class Emitter:
             view.strides,
             in_step,
             view.row_stride * size if in_step and view.base not in self.local else 0,
+            view.row_stride * size if in_step else 0,
         )
 
     def _emit(self, group: list[ir.Node], loop: Loop | None) -> None:
@@ -192,7 +193,9 @@ class Emitter:
         for group in groups:
             self._emit(group, loop)
         end = len(self.instructions) - 1
-        self.instructions[start] = plan_format.Loop(steps, end - start, loop.backwards)
-        # What holds all the steps is in use from the loop's first instruction to its last.
+        self.instructions[start] = plan_format.Loop(
+            steps, end - start, loop.backwards, rows_to_part(self.instructions[start + 1 :])
+        )
+        # A value holds all the steps, or threads may be at different instructions: either way it spans the loop.
         for lifetime in self.spanning:
             lifetime.first, lifetime.last = min(lifetime.first, start), end

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libcpp.vector cimport vector
 
 from cntkpy._core cimport blas
-from cntkpy._core.abi cimport MAX_OPERANDS, MAX_RANK, Call, Kernel, Team, Tensor
+from cntkpy._core.abi cimport MAX_OPERANDS, MAX_RANK, Call, Kernel, Share, Task, Team, Tensor, share_start, share_stop
 from cntkpy._core.pool cimport dismiss, hire
 from cntkpy._core.storage cimport Storage, aligned_bytes
 
@@ -19,18 +19,21 @@ cnp.import_array()
 
 cdef extern from "platform.h" nogil:
     double clock_seconds(bint coarse)
+    void flush_subnormals(bint)
+    bint flushes_subnormals()
 
 # An arena is given back when a run needs less than an eighth of it, unless it is smaller than this.
 cdef Py_ssize_t SMALL_ARENA = 64 << 20
+cdef Py_ssize_t LEAST_ROWS_TO_PART = 16
 cdef object timing_listener = None
 
 cdef struct Binding:
     Tensor tensor
-    Py_ssize_t buffer, offset, rows, step_bytes
+    Py_ssize_t buffer, offset, rows, step_bytes, place_bytes
     bint in_step
 
 cdef struct Step:
-    Kernel kernel  # NULL for a loop, whose options are its length and direction
+    Kernel kernel  # NULL for a loop, whose options are the rest of a plan_format.Loop
     const Binding* bindings
     Py_ssize_t count
     const int64_t* options
@@ -49,6 +52,7 @@ cdef struct Frame:
     const Step* steps
     double* seconds  # for each step, or NULL
     PyObject* host
+    Py_ssize_t first_place
 
 
 def set_timing_listener(listener):
@@ -103,15 +107,14 @@ cdef inline bint call_kernel(const Step* step, const Frame* frame) noexcept nogi
         binding = &step.bindings[i]
         operands[i] = binding.tensor
         operands[i].data = frame.addresses[binding.buffer] + binding.offset + frame.first_row * binding.step_bytes
+        operands[i].data += frame.first_place * binding.place_bytes
         operands[i].rows = frame.step_rows if binding.in_step else frame.counts[binding.rows]
     return step.kernel(&call, frame.team) == 0 and not frame.team.interrupted(frame.team)
 
 
 cdef const Step* replay(const Step* step, const Step* end, Frame* frame) noexcept nogil:
     """Returns the step that failed or was interrupted, or NULL."""
-    cdef const int64_t* starts
     cdef const Step* failed
-    cdef Py_ssize_t i, time, times
     cdef double started = 0
     while step < end:
         if step.kernel != NULL:
@@ -123,15 +126,86 @@ cdef const Step* replay(const Step* step, const Step* end, Frame* frame) noexcep
                 frame.seconds[step - frame.steps] += clock_seconds(False) - started
             step += 1
             continue
-        starts, times = <int64_t*>frame.addresses[step.bindings.buffer], frame.counts[step.bindings.rows] - 1
-        for i in range(times):
-            time = times - 1 - i if step.options[1] else i
-            frame.first_row, frame.step_rows = starts[time], starts[time + 1] - starts[time]
-            failed = replay(step + 1, step + 1 + step.options[0], frame)
-            if failed != NULL:
-                return failed
+        failed = run_loop(step, frame)
+        if failed != NULL:
+            return failed
         step += 1 + step.options[0]
     return NULL
+
+
+cdef struct LoopJob:
+    const Step* loop
+    const Frame* frame
+    const int64_t* starts
+    Py_ssize_t times
+
+
+cdef const Step* run_places(const LoopJob* job, Frame* frame, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    """The whole loop, for the sequences from one place to another in each step."""
+    cdef const Step* loop = job.loop
+    cdef const Step* failed = NULL
+    cdef Py_ssize_t i, time
+    for i in range(job.times):
+        time = job.times - 1 - i if loop.options[1] else i
+        frame.first_row, frame.first_place = job.starts[time], first
+        frame.step_rows = min(stop, job.starts[time + 1] - job.starts[time]) - first
+        if frame.step_rows > 0:
+            failed = replay(loop + 1, loop + 1 + loop.options[0], frame)
+        if failed != NULL or job.frame.team.interrupted(job.frame.team):
+            return loop if failed == NULL else failed
+    return NULL
+
+
+cdef Py_ssize_t place_after(const LoopJob* job, Py_ssize_t rows) noexcept nogil:
+    """The number of sequences, longest first, whose rows come nearest to so many."""
+    cdef Py_ssize_t place = 0, length = job.times
+    while length and 2 * rows > length:
+        rows -= length
+        place += 1
+        while length and job.starts[length] - job.starts[length - 1] <= place:
+            length -= 1
+    return place if length else job.starts[1]
+
+
+cdef void run_alone(Team* team, Task task, void* job, Py_ssize_t shares) noexcept nogil:
+    cdef Share share = Share(team, 0, shares, team.scratch)
+    while share.index < shares:
+        task(job, &share)
+        share.index += 1
+
+
+cdef void loop_share(void* argument, Share* share) noexcept nogil:
+    cdef const LoopJob* job = <LoopJob*>argument
+    cdef Frame frame = job.frame[0]
+    cdef Team alone = share.team[0]
+    cdef Py_ssize_t rows = job.starts[job.times]
+    alone.scratch, alone.run, alone.interruptible = share.scratch, run_alone, False
+    frame.team = &alone
+    if share.index:
+        frame.seconds = NULL
+    run_places(job, &frame, place_after(job, share_start(share, rows)), place_after(job, share_stop(share, rows)))
+
+
+cdef const Step* run_loop(const Step* loop, Frame* frame) noexcept nogil:
+    cdef Team* team = frame.team
+    cdef LoopJob job
+    job.loop, job.frame = loop, frame
+    job.starts, job.times = <int64_t*>frame.addresses[loop.bindings.buffer], frame.counts[loop.bindings.rows] - 1
+    cdef Py_ssize_t rows = job.starts[job.times], least = job.times * loop.options[2] * team.threads
+    if team.threads > 1 and least and rows >= max(LEAST_ROWS_TO_PART, least):
+        team.run(team, loop_share, &job, team.threads)
+        return loop if team.stopped else <Step*>NULL
+    return run_places(&job, frame, 0, rows)
+
+
+cdef const Step* commit(const Step* step, const Step* end, Frame* frame) noexcept nogil:
+    """Replay the effects. Momentum that gets no gradient decays into subnormals, stays there, and is slow: flush it."""
+    cdef bint flushed = flushes_subnormals()
+    frame.team.interruptible = False
+    flush_subnormals(True)
+    step = replay(step, end, frame)
+    flush_subnormals(flushed)
+    return step
 
 
 @cython.final
@@ -166,7 +240,7 @@ cdef class Plan:
         self.temporary_rows = [temporary.rows for temporary in source.temporaries]
         self.temporary_offsets = [temporary.offset for temporary in source.temporaries]
         parts = [
-            (0, [item.steps], (item.length, item.backwards))
+            (0, [item.steps], (item.length, item.backwards, item.rows_to_part))
             if isinstance(item, Loop)
             else (<size_t>in_python, item.operands, ())
             if isinstance(item, Callback)
@@ -207,7 +281,7 @@ cdef class Plan:
     cdef Binding binding(self, operand) except *:
         cdef Binding binding
         binding.buffer, binding.offset, binding.rows = operand.buffer, operand.offset, operand.rows
-        binding.in_step, binding.step_bytes = operand.in_step, operand.step_bytes
+        binding.in_step, binding.step_bytes, binding.place_bytes = operand[6:]
         binding.tensor.rank, binding.tensor.row_stride, binding.tensor.size = len(operand.shape), operand.row_stride, 1
         binding.tensor.shape, binding.tensor.strides = self.keep(operand.shape), self.keep(operand.strides)
         for size in operand.shape:
@@ -255,7 +329,7 @@ cdef class Plan:
         if listener is not None:
             seconds.resize(self.steps.size())
         cdef Frame frame = Frame(
-            space.addresses.data(), space.counts.data(), hire(), 0, 0, steps, seconds.data(), <PyObject*>host
+            space.addresses.data(), space.counts.data(), hire(), 0, 0, steps, seconds.data(), <PyObject*>host, 0
         )
         cdef uint64_t versions = 1
         frame.team.threads, frame.team.blas = self.threads, blas.multiply
@@ -270,9 +344,8 @@ cdef class Plan:
         if failed == NULL:
             with nogil:
                 failed = replay(steps + self.prelude, steps + self.commit, &frame)
-                if failed == NULL:
-                    frame.team.interruptible = False
-                    failed = replay(steps + self.commit, steps + self.steps.size(), &frame)
+                if failed == NULL and <size_t>self.commit < self.steps.size():
+                    failed = commit(steps + self.commit, steps + self.steps.size(), &frame)
         for storage in self.written:
             (<Storage>storage).version += 1
         cdef double fault = frame.team.fault

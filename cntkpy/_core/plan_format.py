@@ -36,6 +36,7 @@ class Operand(NamedTuple):
     strides: tuple[int, ...]
     in_step: bool = False  # it has only the rows of the loop's current step
     step_bytes: int = 0  # how far it moves for each row before that step
+    place_bytes: int = 0  # and for each row before a thread's own within the step
 
 
 class Instruction(NamedTuple):
@@ -70,11 +71,16 @@ class Callback(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Run the next `length` instructions once for each step. `steps` holds each step's first row, then the end."""
+    """Run the next `length` instructions once for each step. `steps` holds each step's first row, then the end.
+
+    If a step has on average `rows_to_part` rows for each thread, threads take sequences of their own through the whole
+    loop, and never wait for each other. Otherwise, and always if that is 0, they share out each instruction.
+    """
 
     steps: Operand
     length: int
     backwards: bool
+    rows_to_part: int = 0
 
 
 class PlanSource(NamedTuple):

@@ -1,4 +1,4 @@
-// The few things that Cython cannot say: atomics, the spin hint, a cheap clock and CPU features.
+// The few things that Cython cannot say: atomics, the spin hint, a cheap clock, CPU features and modes.
 #pragma once
 #include <time.h>
 
@@ -21,6 +21,23 @@
 #define has_avx2() 0
 #define has_avx512() 0
 #endif
+
+// Whether this thread rounds subnormal results to zero.
+#if defined(__x86_64__)
+#define FLUSH_BIT (1u << 15)
+#define float_mode() __builtin_ia32_stmxcsr()
+#define set_float_mode(mode) __builtin_ia32_ldmxcsr(mode)
+#elif defined(__aarch64__)
+#define FLUSH_BIT (1ul << 24)
+static inline unsigned long float_mode() { unsigned long mode; __asm__ __volatile__("mrs %0, fpcr" : "=r"(mode)); return mode; }
+static inline void set_float_mode(unsigned long mode) { __asm__ __volatile__("msr fpcr, %0" : : "r"(mode)); }
+#else
+#define FLUSH_BIT 0u
+#define float_mode() 0u
+#define set_float_mode(mode)
+#endif
+#define flushes_subnormals() ((float_mode() & FLUSH_BIT) != 0)
+#define flush_subnormals(wanted) set_float_mode((wanted) ? float_mode() | FLUSH_BIT : float_mode() & ~FLUSH_BIT)
 
 #ifndef CLOCK_MONOTONIC_COARSE
 #define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC

@@ -2,7 +2,8 @@
 
 Share i of a job is offered to worker i, so a thread meets the same data, still in its cache, at every step. The
 caller runs share 0 and then any share not yet picked up: a sleeping or descheduled worker never holds a job up.
-A caller that finds the pool taken runs all the shares itself. The results are the same in each case.
+A caller that finds the pool taken runs all the shares itself. Workers adopt the caller's treatment of
+subnormal numbers, so the results are the same in each case.
 """
 
 from libc.stdlib cimport calloc, free
@@ -29,6 +30,8 @@ cdef extern from "platform.h" nogil:
     bint atomic_replace(int*, int, int)
     void spin_hint()
     double clock_seconds(bint coarse)
+    void flush_subnormals(bint)
+    bint flushes_subnormals()
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_t:
@@ -63,6 +66,7 @@ cdef struct Mailbox:
     void* job
     Share share
     int resting
+    bint flushes
     bint started
     pthread_mutex_t mutex
     pthread_cond_t wake
@@ -110,6 +114,8 @@ cdef void* work(void* argument) noexcept nogil:
     while True:
         await_offer(box)
         if atomic_replace(&box.state, OFFERED, TAKEN):
+            if flushes_subnormals() != box.flushes:
+                flush_subnormals(box.flushes)
             box.task(box.job, &box.share)
             atomic_release(&box.state, IDLE)
 
@@ -133,7 +139,7 @@ cdef void offer(Team* team, Task task, void* job, Py_ssize_t index, Py_ssize_t s
     cdef Mailbox* box = mailbox(index)
     if not box.started:
         start_worker(box)
-    box.task, box.job = task, job
+    box.task, box.job, box.flushes = task, job, flushes_subnormals()
     box.share.team, box.share.index, box.share.count = team, index, shares
     atomic_write(&box.state, OFFERED)
     if atomic_read(&box.asleep) and atomic_replace(&box.asleep, 1, 0):

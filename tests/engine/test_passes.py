@@ -90,6 +90,27 @@ def test_effects_see_the_old_state(seed, monkeypatch):
         compare(roots, Bindings(), expected)
 
 
+@pytest.mark.parametrize("lengths", [[9] * 7, [30, 29, 28, 1, 0, 27, 1, 5], [1] * 40, [20, 20, 20]])
+def test_threads_that_part_the_sequences_of_a_loop(lengths, threads):
+    x = C.sequence.input_variable(3, np.float64, needs_gradient=True)
+    with C.default_options(dtype=np.float64):
+        forwards = C.layers.Recurrence(C.layers.LSTM(5, 20, use_peepholes=True), initial_state=0.3)(x)
+        graph = RandomGraph(0)
+        graph.output = C.square(C.layers.Recurrence(C.layers.GRU(18), go_backwards=True)(forwards))
+    graph.arguments = {x: [graph.array((length, 3)) for length in lengths]}
+    roots, bindings = program(graph)
+    compare(roots, bindings, execute(roots, bindings))
+
+
+def test_idle_momentum_ends_at_zero():
+    weight = C.parameter(100_000)
+    learner = C.momentum_sgd([weight], 1, 0.9)
+    for size in [1e-35] + [0] * 60:
+        learner.update({weight: np.full(weight.shape, size, np.float32)}, 1)
+    assert not learner.create_checkpoint()["smoothed_gradients"][0].any()
+    assert np.float32(1e-30) * np.float32(1e-10) > 0
+
+
 def loop_bodies(cell, width=8):
     x = C.sequence.input_variable(5)
     graph = RandomGraph(0)

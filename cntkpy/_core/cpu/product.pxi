@@ -129,7 +129,9 @@ cdef void multiply(const Gemm* g, bint packed, Team* team) noexcept nogil:
     choose_panels(&job, team.threads)
     # Few rows cost nearly as much as a whole tile, since reading b bounds them.
     shares = shares_for(team, <double>max(g.m, TILE_ROWS) * job.vectors * LANES * g.k, LEAST_PRODUCT_WORK)
-    job.by_rows = shares > 1 and g.m >= TILE_ROWS * shares and (g.m > g.n or job.panels < shares)
+    # A transposed a marks a weight's gradient, whose rows should stay with the threads that go on to update them.
+    cdef bint prefers_rows = g.m > g.n or job.panels < shares or (g.a_row == 1 and g.m >= 64 * shares)
+    job.by_rows = shares > 1 and g.m >= TILE_ROWS * shares and prefers_rows
     team.run(team, product_share, &job, shares if job.by_rows else min(shares, job.panels))
 
 
