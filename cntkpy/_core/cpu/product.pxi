@@ -7,6 +7,7 @@ cdef enum:
     MOST_DEPTH = 512
     GROUP_BYTES = 393216  # the panels in use at one time: well within L2
     LEAST_PRODUCT_WORK = 150000
+    PARTIAL_BYTES = SCRATCH_BYTES // 2  # the end of the caller's scratch, which panels leave free
     LEAST_BLAS_SIDE = 256
     LEAST_BLAS_WORK = 1 << 30
 
@@ -110,6 +111,32 @@ cdef void product_share(void* argument, Share* share) noexcept nogil:
         panel += count
 
 
+cdef inline real* partial_product(const Gemm* g, Share* share, Py_ssize_t index) noexcept nogil:
+    return <real*>(share.team.scratch + SCRATCH_BYTES - PARTIAL_BYTES) + (index - 1) * g.m * g.n
+
+
+cdef void depth_share(void* argument, Share* share) noexcept nogil:
+    """The terms from this thread's rows of b. All threads but the first leave theirs to `add_partials`."""
+    cdef ProductJob job = (<ProductJob*>argument)[0]
+    cdef Gemm* g = &job.gemm
+    cdef Py_ssize_t start = share_start(share, g.k)
+    cdef Share whole = Share(share.team, 0, 1, share.scratch)
+    g.k = share_stop(share, g.k) - start
+    g.a += start * g.a_column * sizeof(real)
+    g.b += start * g.b_row * sizeof(real)
+    if share.index:
+        g.c, g.c_row, g.d = <char*>partial_product(g, share, share.index), g.n, <char*>NULL
+    product_share(&job, &whole)
+
+
+cdef void add_partials(void* argument, Share* share) noexcept nogil:
+    cdef const Gemm* g = &(<ProductJob*>argument).gemm
+    cdef Py_ssize_t row, index
+    for row in range(share_start(share, g.m), share_stop(share, g.m)):
+        for index in range(1, share.count):
+            add_scaled(<real*>g.c + row * g.c_row, partial_product(g, share, index) + row * g.n, 1, g.n)
+
+
 cdef void multiply(const Gemm* g, bint packed, Team* team) noexcept nogil:
     cdef ProductJob job
     cdef Py_ssize_t shares
@@ -129,6 +156,13 @@ cdef void multiply(const Gemm* g, bint packed, Team* team) noexcept nogil:
     choose_panels(&job, team.threads)
     # Few rows cost nearly as much as a whole tile, since reading b bounds them.
     shares = shares_for(team, <double>max(g.m, TILE_ROWS) * job.vectors * LANES * g.k, LEAST_PRODUCT_WORK)
+    if shares > 1 and not packed and g.b_column == 1 and g.k >= 4 * shares * max(g.m, 32) and g.k * g.n >= 65536:
+        # Weights are updated, and used by the backward pass, row by row: no row has to move to another core.
+        if (shares - 1) * g.m * g.n * sizeof(real) <= PARTIAL_BYTES:
+            job.by_rows = False
+            team.run(team, depth_share, &job, shares)
+            team.run(team, add_partials, &job, shares)
+            return
     # A transposed a marks a weight's gradient, whose rows should stay with the threads that go on to update them.
     cdef bint prefers_rows = g.m > g.n or job.panels < shares or (g.a_row == 1 and g.m >= 64 * shares)
     job.by_rows = shares > 1 and g.m >= TILE_ROWS * shares and prefers_rows
