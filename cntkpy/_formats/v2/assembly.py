@@ -75,13 +75,13 @@ class Assembly:
 
 def _check_blocks(root: Call) -> None:
     """Each call belongs to one body, which reads nothing but its own placeholders, parameters and constants."""
-    seen: set[Call | Variable] = set()
+    seen: set[Call] = set()
     bodies: list[Body | None] = [None]
     for body in bodies:
         own = set(body.placeholders) if body else set()
         for call in calls_under(body.root if body else root):
             leaves = [x for x in call.operands if x.call is None and not isinstance(x, StoredVariable)]
-            if call in seen or (not own.issuperset(leaves) if body else not seen.isdisjoint(leaves)):
+            if call in seen or (body and not own.issuperset(leaves)):
                 raise ValueError(f"{call.op_name} {call.uid} crosses the border of a block")
             seen.add(call)
             if call.body:

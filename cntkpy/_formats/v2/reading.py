@@ -117,8 +117,12 @@ class _Reader(Assembly):
             settle_types(flow_of([x for call in self.calls[self._settled :] for x in call.outputs], fresh), fresh)
             self._settled = len(self.calls)
         call = deserialized(inputs, name, state)._call
-        known = set(self.calls)
-        self.calls += [other for other in calls_under(call) if other not in known and other is not call]
+        # A factory may give a graph, whose calls can read what is still to come.
+        pending = [call]
+        for made in pending:
+            below = {x.call for x in made.operands if x.call and x not in inputs}.difference(pending)
+            pending += below
+        self.calls += pending[1:]
         return call
 
     def add(self, record: Record) -> None:
