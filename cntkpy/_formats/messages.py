@@ -61,30 +61,32 @@ def _varint(number: int) -> bytes:
 
 
 def with_numbers_exchanged(
-    data: memoryview, is_wanted: Callable[[memoryview], Any], exchange: Callable[[memoryview], Any]
+    data: memoryview,
+    is_wanted: Callable[[memoryview], Any],
+    exchange: Callable[[memoryview], Any],
+    enclosing: tuple[Any, ...] = (),
 ) -> list[Any]:
     """The parts of an encoded Dictionary, with other bytes for some of its packed numbers.
 
     protobuf copies an array twice on its way in or out. This lets large ones go round it. Only fields for which
     `is_wanted` holds are entered; whatever is not understood is left as it is, for protobuf to judge.
+    `enclosing` has the descriptors of the messages that have been entered.
     """
-
-    def parts_of(data: memoryview, descriptor: Any, depth: int) -> list[Any]:
-        parts, done, position = [], 0, 0
-        with suppress(ValueError):
-            while position < len(data) and depth < 100:
-                key, head = _varint_at(data, position)
-                size, start = _varint_at(data, head)
-                position = start + size * (key & 7 == 2)
-                if key & 7 not in (0, 2) or position > len(data) or key >> 3 not in descriptor.fields_by_number:
-                    break
-                field, content = descriptor.fields_by_number[key >> 3], data[start:position]
-                if (field.message_type or field.name == "packed") and is_wanted(content):
-                    inner = (
-                        parts_of(content, field.message_type, depth + 1) if field.message_type else [exchange(content)]
-                    )
-                    parts += [data[done:head], _varint(sum(map(len, inner))), *inner]
-                    done = position
-        return [*parts, data[done:]]
-
-    return parts_of(data, dictionary_message().DESCRIPTOR, 0)
+    fields = (enclosing[-1] if enclosing else dictionary_message().DESCRIPTOR).fields_by_number
+    parts, done, position = [], 0, 0
+    with suppress(ValueError):
+        while position < len(data) and len(enclosing) < 100:
+            key, head = _varint_at(data, position)
+            size, start = _varint_at(data, head)
+            position = start + size * (key & 7 == 2)
+            if key & 7 not in (0, 2) or position > len(data) or key >> 3 not in fields:
+                break
+            field, content = fields[key >> 3], data[start:position]
+            if (field.message_type or field.name == "packed") and is_wanted(content):
+                if field.message_type:
+                    inner = with_numbers_exchanged(content, is_wanted, exchange, (*enclosing, field.message_type))
+                else:
+                    inner = [exchange(content)]
+                parts += [data[done:head], _varint(sum(map(len, inner))), *inner]
+                done = position
+    return [*parts, data[done:]]

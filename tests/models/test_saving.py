@@ -84,6 +84,14 @@ def test_arrays_that_go_round_protobuf_make_the_same_file(monkeypatch, path):
     assert path.read_bytes() == data
 
 
+def test_a_loaded_model_lets_go_of_the_bytes(path):
+    C.layers.Dense(300)(C.input_variable(700)).save(path)
+    data = bytearray(path.read_bytes())
+    model = C.load_model(data)
+    data.clear()  # which a view would forbid
+    assert model.W.value.any()
+
+
 def test_the_large_form(monkeypatch, trip, path):
     monkeypatch.setattr(dictionary, "LARGE_SIZE", 0)
     model = small()

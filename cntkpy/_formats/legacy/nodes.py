@@ -9,7 +9,7 @@ import numpy as np
 
 from cntkpy import ops
 from cntkpy._formats.legacy.layouts import convolve_planar, on_images, reshaped, with_rank
-from cntkpy._formats.v2.assembly import call_of
+from cntkpy._formats.v2.assembly import call_of, holding
 from cntkpy._formats.v2.fields import MAX_COUNT, within
 from cntkpy._formats.v2.forms import applied, total
 from cntkpy._graph.axis import ALL_AXES, ALL_STATIC_AXES, BATCH_AXIS, SEQUENCE_AXIS, Axis
@@ -17,7 +17,7 @@ from cntkpy._graph.calls import Shape
 from cntkpy._graph.function import Function, as_variable
 from cntkpy._graph.generators import seed_attributes
 from cntkpy._graph.inference import settle_types
-from cntkpy._graph.variables import Constant, Parameter, StoredVariable, Variable
+from cntkpy._graph.variables import Constant, StoredVariable, Variable
 from cntkpy._graph.walk import calls_under, flow_of
 from cntkpy.ops.sequence.reductions import reduce_steps
 from cntkpy.ops.sliding import Settings
@@ -53,11 +53,7 @@ def _input(*, dtype: Any, shape: Shape, axis: str, needs_gradient: bool, is_spar
 
 
 def _parameter(*, dtype: Any, multiplier: float, shape: Shape, elements: np.ndarray) -> Variable:
-    if not multiplier:
-        return Constant(elements.reshape(shape), dtype=dtype)
-    parameter = Parameter(init=elements.reshape(shape), dtype=dtype)
-    parameter.learning_rate_multiplier = multiplier
-    return parameter
+    return holding(elements.reshape(shape), dtype, multiplier or None)
 
 
 def _statistic(x: Variable, is_computed: bool, elements: np.ndarray) -> Variable:

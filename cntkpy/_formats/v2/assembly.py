@@ -4,13 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
+from cntkpy._core.storage import Storage
 from cntkpy._formats.dictionary import ModelFileError
 from cntkpy._formats.v2 import fields
 from cntkpy._formats.v2.forms import AS_OPERANDS, COMPOSITIONS, is_sequence_axis
 from cntkpy._formats.v2.operations import LAYOUTS, REVERSED, SYNONYMS, Layout, check_operand_count
 from cntkpy._graph.calls import BLOCK, OPERATIONS, Body, Call
 from cntkpy._graph.inference import settle_types
-from cntkpy._graph.variables import Constant, Placeholder, StoredVariable, Variable
+from cntkpy._graph.variables import Constant, Parameter, Placeholder, StoredVariable, Variable
 from cntkpy._graph.walk import DELAYS, calls_under, flow_of
 
 
@@ -23,6 +26,22 @@ def reading(what: str) -> Iterator[None]:
         raise
     except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelFileError(f"{what} is damaged or not supported: {error}") from error
+
+
+def holding(value: np.ndarray, dtype: Any, multiplier: float | None, name: str = "") -> StoredVariable:
+    """A parameter with that learning-rate multiplier, or without one a constant.
+
+    A file's arrays are not aligned, for which the constructors would copy them twice.
+    """
+    variable: StoredVariable
+    if multiplier is None:
+        variable = Constant(shape=value.shape, dtype=dtype, name=name)
+    else:
+        variable = Parameter(value.shape, dtype=dtype, name=name)
+        variable.learning_rate_multiplier = multiplier
+    variable._storage = Storage(variable.shape, variable.dtype)
+    variable._storage.assign(value)
+    return variable
 
 
 def call_of(name: str, operands: Sequence[Variable], stored: Mapping[str, Any], call_name: str) -> Call:

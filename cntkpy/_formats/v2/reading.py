@@ -7,7 +7,7 @@ import numpy as np
 
 from cntkpy._formats.dictionary import ModelFileError
 from cntkpy._formats.v2 import fields
-from cntkpy._formats.v2.assembly import Assembly, call_of, reading
+from cntkpy._formats.v2.assembly import Assembly, call_of, holding, reading
 from cntkpy._formats.v2.fields import entry, expect
 from cntkpy._formats.v2.forms import FORMS, MARK
 from cntkpy._formats.v2.operations import NAMES
@@ -29,7 +29,7 @@ from cntkpy._graph.calls import BLOCK, OPERATIONS, Body, Call
 from cntkpy._graph.function import Function
 from cntkpy._graph.inference import settle_types
 from cntkpy._graph.user_function import deserialized
-from cntkpy._graph.variables import Constant, Parameter, Placeholder, Variable, VariableType
+from cntkpy._graph.variables import Placeholder, Variable, VariableType
 from cntkpy._graph.walk import calls_under, flow_of
 
 Record = dict[str, Any]
@@ -47,14 +47,8 @@ def _variable(record: Record) -> Variable:
     kind, name = KINDS[entry(record, "kind", int)], entry(record, "name", str, "")
     shape, dtype = fields.SHAPE.read(record["shape"]), fields.DTYPE.read(entry(record, "data_type", int))
     if kind in ("Parameter", "Constant"):
-        # Taken out of the record, so that the model is never in memory twice.
-        value = expect(record.pop("value"), np.ndarray).reshape(shape)
-        if kind == "Constant":
-            return Constant(value, dtype=dtype, name=name)
-        parameter = Parameter(init=value, dtype=dtype, name=name)
-        if MULTIPLIER in record:
-            parameter.learning_rate_multiplier = entry(record, MULTIPLIER, float)
-        return parameter
+        value = expect(record["value"], np.ndarray).reshape(shape)
+        return holding(value, dtype, None if kind == "Constant" else entry(record, MULTIPLIER, float, 1.0), name)
     axes = checked_dynamic_axes(fields.DYNAMIC_AXES.read(record["dynamic_axis"]))
     is_sparse, needs_gradient = entry(record, "is_sparse", bool), entry(record, "needs_gradient", bool)
     if kind == "Input":
@@ -146,7 +140,6 @@ def _with_body(call: Call) -> list[Call]:
 
 
 def from_dictionary(model: Record) -> Function:
-    """It takes the dictionary apart."""
     if "Learners" in model:
         raise ModelFileError("it is the second file of a checkpoint; the model is the one without .ckp")
     if entry(_checked(model, "CompositeFunction"), "cntkpy_version", int, 0) > EXTENSION_VERSION:
