@@ -15,8 +15,8 @@ with pytest.MonkeyPatch.context() as patch:
 CASES = runs.cases(C)
 RANDOM = {kind + ending for kind in ("uniform", "normal", "gumbel", "bernoulli") for ending in ("", "_like")}
 REFUSED = {"edit_distance", "forward_backward", "lambda_rank", "nce", "ndcg", "negative_samples", "random_sample"}
-# The first counts the batch; the second has an input of which only the shape matters, and which reading drops.
-ONE_WAY = {"eye_like", "crop_manual"}
+# The first counts the batch; the others have an input of which only the shape matters, and which reading drops.
+ONE_WAY = {"eye_like", "crop_manual", "crop_ancestors"}
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
