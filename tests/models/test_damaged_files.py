@@ -168,6 +168,14 @@ def test_sizes_are_checked_against_the_file():
         C.load_model(file.bytes())
 
 
+@pytest.mark.parametrize(("operation", "codes"), [("RowStack", "i"), ("TransposeDimensions", "ii")])
+def test_a_far_axis_is_refused_at_once(operation, codes):
+    file = LegacyFile(31)
+    file.node(operation, "z", file.input("x", 2), payload=pack(codes, *[2**30] * len(codes)))
+    with pytest.raises(ModelFileError, match=f"no axis {2**30}"):
+        C.load_model(file.bytes())
+
+
 def test_nesting_is_limited():
     nest = []
     for _ in range(dictionary.MAX_NESTING - 1):

@@ -11,6 +11,7 @@ import numpy as np
 from cntkpy._formats.dictionary import ModelFileError
 from cntkpy._formats.legacy.stream import Stream, encoded
 from cntkpy._formats.legacy.versions import CURRENT_CNTK_MODEL_VERSION, READABLE_MODEL_VERSIONS
+from cntkpy._graph.variables import MAX_RANK
 
 MAGIC = encoded("BCN")
 Payload = dict[str, Any]
@@ -54,6 +55,9 @@ class _Payloads(Stream):
     def since(self, version: int, code: str, default: Any) -> Any:
         return self.number(code) if self.version >= version else default
 
+    def axis(self, number: int) -> int:
+        return -number if abs(number) <= MAX_RANK else self.fail(f"there is no axis {number}")
+
     def parameter(self) -> Payload:
         if self.version >= 3:
             multiplier, shape = self.number("f"), self.shape()
@@ -85,7 +89,7 @@ class _Payloads(Stream):
         first, second = self.numbers("ii") if self.version >= 3 else (1, 2)
         if self.version >= 25 and first == second == 0:
             return {"order": tuple(-1 - axis for axis in reversed(self.counted("Q")))}
-        return {"swapped": (-first, -second)}
+        return {"swapped": (self.axis(first), self.axis(second))}
 
     def reduction(self) -> Payload:
         axes, reduction = self.counted("i", "i") if self.version >= 27 else self.numbers("i"), self.text()
@@ -200,7 +204,7 @@ _READERS: dict[str, Callable[[_Payloads], Payload]] = {
     "RandomSample RandomSampleInclusionFrequency": _Payloads.sampling,
     "ReduceElements": _Payloads.reduction,
     "Reshape": lambda file: file.named("ii", "first end") | {"shape": file.shape()},
-    "RowStack": lambda file: {"axis": -file.since(3, "i", 1)},
+    "RowStack": lambda file: {"axis": file.axis(file.since(3, "i", 1))},
     "Slice": _Payloads.slice,
     "Times TransposeTimes": _Payloads.times,
     "ToSequence": lambda file: {"axis": file.text()},
