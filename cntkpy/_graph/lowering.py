@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cntkpy import _ir as ir
-from cntkpy._graph.axis import rows_of
+from cntkpy._graph.axis import UNKNOWN_AXES, rows_of
 from cntkpy._graph.calls import Call, Context, Shape
 from cntkpy._graph.inference import explain, infer_types, label_of, lower_call, operand_dtype
 from cntkpy._graph.preparation import Stages
@@ -102,6 +102,8 @@ class Lowering:
             # The sizes that have been measured by now settle it.
             found = {x: self._type(x)._replace(shape=node.shape) for x, node in self.nodes.items() if x.call}
             self._types = {**self._given, **found, **infer_types(self._flow, given={**self._given, **found})}
+        if self._type(variable).dynamic_axes == UNKNOWN_AXES:
+            raise ValueError("no sequence feeds this recurrence; make its input with sequence.input_variable")
         type = self._node_type(variable)._replace(sparse=False)
         offset = call.attributes["offset"] * (1 if call.operation.name == "PastValue" else -1)
         start = start_of_delay(ir.filled(0, type), ir.cast(self.nodes[call.operands[1]], type.dtype), offset)

@@ -142,3 +142,8 @@ def test_a_trainer_counts_the_samples_of_a_derived_axis():
 def test_the_old_name_of_a_step_warns():
     with pytest.deprecated_call():
         assert C.layers.RNNUnit(3).H.shape == (3, 3)
+
+
+def test_a_recurrence_needs_a_sequence():
+    with pytest.raises(ValueError, match="no sequence feeds this recurrence"):
+        C.layers.Fold(C.layers.GRU(4))(C.input_variable(3)).eval(np.ones((2, 3)))
