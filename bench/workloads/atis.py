@@ -66,7 +66,7 @@ def whole_run(peer, folder):
             C, os.path.join(folder, "atis.train.ctf"), words, slots, MINIBATCH, max_sweeps=4
         ):
             trainer.train_minibatch(minibatch)
-        [test] = minibatches_of(C, os.path.join(folder, "atis.test.ctf"), words, slots, 10**5, max_sweeps=1)
+        test = next(minibatches_of(C, os.path.join(folder, "atis.test.ctf"), words, slots, 10**5, max_sweeps=1))
         assert trainer.test_minibatch(test) <= 0.035
 
     return run

@@ -23,6 +23,9 @@ def accumulate_products(roots: Sequence[ir.Node]) -> list[ir.Node]:
             if total.op.name == "sum" and user.op in (total.op, RESHAPE) and _merges_into(node, total):
                 totals[node] = total
 
+    if not any(node.op is PRODUCT for node in totals):
+        return list(roots)
+
     def terms_of(total: ir.Node) -> list[ir.Node]:
         terms, pending = [], list(reversed(total.inputs))
         while pending:

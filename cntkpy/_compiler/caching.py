@@ -14,10 +14,11 @@ def written_storages(nodes: Sequence[ir.Node]) -> set[Storage]:
 
 
 def unchanging(nodes: Sequence[ir.Node]) -> set[ir.Node]:
-    written, found = written_storages(nodes), set()
+    written = written_storages(nodes)
+    found: set[ir.Node] = set()
     for node in nodes:
         changes = node.op in (FEED, CALLBACK, *DRAWS) or (node.op is STATE and node.options["storage"] in written)
         # Sparse rows only point at their entries, so there is nothing to keep.
-        if not (changes or node.type.sparse) and node.rows is None and all(x in found for x in node.inputs):
+        if not (changes or node.type.sparse) and node.type.rows is None and found.issuperset(node.inputs):
             found.add(node)
     return found

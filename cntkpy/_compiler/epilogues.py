@@ -13,13 +13,19 @@ from cntkpy._ir.walk import users_of
 
 
 def join_epilogues(roots: Sequence[ir.Node]) -> Sequence[ir.Node]:
-    if not any(node.op in (CONVOLVE, POOL, SCALE_CHANNELS) for node in ir.ordered(roots)):
-        return roots
-    roots = _before_unpooling(roots)
     nodes = ir.ordered(roots)
+    if not any(node.op in (CONVOLVE, POOL, SCALE_CHANNELS) for node in nodes):
+        return roots
+    if any(node.op is POOL and node.options["mode"] is Pooling.ADD_AT_MAXIMUM for node in nodes):
+        roots = _before_unpooling(roots)
+        nodes = ir.ordered(roots)
     loops, users, kept, results = find_loops(nodes), users_of(nodes), unchanging(nodes), set(roots)
 
     def rule(node: ir.Node, original: ir.Node) -> ir.Node:
+        if original in kept:
+            fixed.add(node)
+        if node.op is not SCALE_CHANNELS and node.op.name not in ("sum", "linear_rectifier", "rectifier_gradient"):
+            return node
         # The inputs that can be absorbed: nothing else needs them, and they would not be drawn into a loop.
         spare = [
             x
@@ -30,8 +36,6 @@ def join_epilogues(roots: Sequence[ir.Node]) -> Sequence[ir.Node]:
         if node.op is SCALE_CHANNELS and node.inputs[0] in spare and node.inputs[0].op is CONVOLVE:
             is_fixed = all(x in kept for x in original.inputs[1:]) and node.inputs[0].inputs[1] in fixed
             return (is_fixed and _scaled_weights(*node.inputs)) or node
-        if original in kept:
-            fixed.add(node)
         joined = (_joined(node, x, spare) for x in sorted(spare, key=lambda x: -x.serial))
         return next(filter(None, joined), node)
 

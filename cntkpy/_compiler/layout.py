@@ -71,7 +71,7 @@ def view_of(node: ir.Node, views: dict[ir.Node, View]) -> View | None:
             strides = list(as_strided(np.empty(1, np.uint8), x.shape, strides).reshape(node.shape, copy=False).strides)
         except ValueError:
             return None
-    return view._replace(strides=tuple(strides))
+    return View(*view[:3], tuple(strides))
 
 
 def lay_out(roots: Sequence[ir.Node]) -> list[ir.Node]:

@@ -10,6 +10,7 @@ from cntkpy._formats.restoring import copy_state as copy_state
 from cntkpy._formats.v2.attributes import public_attributes as public_attributes
 from cntkpy._formats.v2.reading import from_dictionary
 from cntkpy._formats.v2.writing import to_dictionary
+from cntkpy._graph.collection import collect_if_grown, collector_paused
 from cntkpy._graph.function import Function
 from cntkpy._graph.model_format import ModelFormat
 
@@ -27,7 +28,8 @@ def load(source: Any, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
     is_path = isinstance(source, str | os.PathLike)
     if not is_path and not isinstance(source, bytes | bytearray | memoryview) and not hasattr(source, "read"):
         raise TypeError(f"a model is loaded from a path or from bytes, not from a {type(source).__name__}")
-    with dictionary.blaming(os.fspath(source) if is_path else "the model"):
+    collect_if_grown()
+    with dictionary.blaming(os.fspath(source) if is_path else "the model"), collector_paused():
         data = dictionary.contents(source) if is_path else memoryview(getattr(source, "read", lambda: source)())
         if data[: len(MAGIC)] == MAGIC:
             return network.load(data)

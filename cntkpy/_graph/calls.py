@@ -34,6 +34,7 @@ class Operation:
         result_types: ``result_types(call, types, variables)`` gives the results' types, in place of a trial lowering.
         trial_unit: ``trial_unit(**attributes)`` gives a number of which open sizes must be a multiple for `lower`
             to succeed on stand-ins.
+        remembers_types: `lower` is slow, and its result's type follows from plain attributes and the operands' types.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Operation:
     axes_from: int | None = None
     result_types: Callable[..., list[VariableType]] | None = None
     trial_unit: Callable[..., int] | None = None
+    remembers_types: bool = False
 
     def __post_init__(self) -> None:
         assert self.name not in OPERATIONS

@@ -5,6 +5,8 @@ without a recurrence or a user function has no cycle: it is freed as it is dropp
 """
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from cntkpy._core.storage import held_bytes
 
@@ -20,3 +22,15 @@ def collect_if_grown() -> None:
     if held_bytes() > 1.5 * _low_water + _SLACK_BYTES and gc.isenabled():
         gc.collect()
         _low_water = held_bytes()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For loading and compiling, which make many objects and little garbage: searching them can double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

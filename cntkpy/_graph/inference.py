@@ -24,6 +24,8 @@ from cntkpy._graph.walk import Flow
 
 # An open size is tried at two multiples of this many-divisor number. A size of the result that differs is open too.
 _TRIAL_UNIT = 5040
+_MOST_REMEMBERED = 1024
+_remembered: dict[object, list[VariableType]] = {}
 _MOST_ROUNDS = 64
 
 
@@ -72,10 +74,16 @@ def result_types(
     """The results' types, given the operands' types and the variables that they are outside of any block."""
     if call.operation.result_types:
         return call.operation.result_types(call, types, variables)
+    # Open sizes are left out, since inferring them changes parameters.
+    is_kept = call.operation.remembers_types and all(min(type.shape, default=1) > 0 for type in types)
+    key = (call.operation, repr(call.attributes), *types) if is_kept else None
     try:
-        return _result_types(call, types, variables, guess)
+        found = _remembered.get(key) or _result_types(call, types, variables, guess)
     except (TypeError, ValueError) as error:
         raise explain(call, error) from None
+    if is_kept and len(_remembered) < _MOST_REMEMBERED:
+        _remembered[key] = found
+    return list(found)
 
 
 def _result_types(

@@ -1,14 +1,13 @@
 """Binds users' data to a graph's inputs and runs a plan, compiling it on first use."""
 
-import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cntkpy import _ir as ir
 from cntkpy._graph.axis import rows_of
+from cntkpy._graph.collection import collector_paused
 from cntkpy._graph.histories import History, bind_histories
 from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.preparation import Key, Stages, Step
@@ -20,18 +19,6 @@ from cntkpy._runtime.values import Value, samples_for
 
 # Free sizes need a plan for each shape. This many are kept.
 MOST_PLANS = 64
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes many objects and few cycles. On a large graph, searching them took over half of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Variant(NamedTuple):
@@ -105,7 +92,7 @@ class Runner:
             bind_histories(variant.histories, bindings)
         return variant, bindings
 
-    @_collector_paused()
+    @collector_paused()
     def _compile(self, shapes: Mapping[Variable, tuple[int, ...]], stages: Stages) -> Variant:
         lowering = Lowering(self.flow, shapes, stages, self.is_training)
         roots, detail = self.build(lowering)

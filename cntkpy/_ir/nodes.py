@@ -135,7 +135,8 @@ def require(condition: object, complaint: str) -> None:
 
 
 def common_rows(*nodes: Node) -> Rows | None:
-    rows = {node.type.rows for node in nodes} - {None}
+    rows = {node.type.rows for node in nodes}
+    rows.discard(None)
     if len(rows) > 1:
         raise AxisError(f"the dynamic axes differ: {', '.join(sorted(map(repr, rows)))}")
     return rows.pop() if rows else None

@@ -21,12 +21,15 @@ class Patch(NamedTuple):
 def _reshape_type(x: Node, shape: tuple[int, ...]) -> Type:
     if prod(shape) != x.size or min(shape, default=1) < 1:
         raise ValueError(f"shape {x.shape} cannot be reshaped to {shape}")
-    return x.type._replace(shape=shape)
+    dtype, _, rows, sparse = x.type
+    return Type(dtype, shape, rows, sparse)
 
 
 def _transpose_type(x: Node, order: tuple[int, ...]) -> Type:
-    require(sorted(order) == list(range(len(x.shape))), f"{order} is not an order of the axes of {x.shape}")
-    return x.type._replace(shape=tuple(x.shape[axis] for axis in order))
+    dtype, shape, rows, _ = x.type
+    if sorted(order) != list(range(len(shape))):
+        raise ValueError(f"{order} is not an order of the axes of {shape}")
+    return Type(dtype, tuple(map(shape.__getitem__, order)), rows)
 
 
 def _slice_type(x: Node, axis: int, start: int, count: int, step: int) -> Type:

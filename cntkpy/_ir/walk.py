@@ -9,14 +9,14 @@ from cntkpy._ir.sequences import DELAY
 
 def ordered(roots: Iterable[Node]) -> list[Node]:
     """Everything that the roots need, oldest first: inputs come before their users, sources of delays aside."""
-    pending = list(roots)
+    pending = list(dict.fromkeys(roots))
     seen = set(pending)
-    while pending:
-        for node in pending.pop().inputs:
+    for user in pending:
+        for node in user.inputs:
             if node not in seen:
                 seen.add(node)
                 pending.append(node)
-    return sorted(seen, key=attrgetter("serial"))
+    return sorted(pending, key=attrgetter("serial"))
 
 
 def users_of(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
@@ -47,17 +47,19 @@ def rewrite(
     """
     new: dict[Node, Node] = {}
     delays: dict[Node, None] = {}
+    renamed = new.__getitem__
     for node in ordered(roots):
-        if node.op is DELAY:
-            copy = Node(DELAY, (node.inputs[0], *(new[x] for x in node.inputs[1:])), node.options, node.type)
-        else:
-            copy = Node(node.op, tuple([new[x] for x in node.inputs]), node.options, node.type)
-        copy.origin = node.origin
-        new[node] = rule(copy, node)
-        if new[node] is not copy:
-            attribute([new[node]], node.origin)
-        if node.op is new[node].op is DELAY:
-            delays[new[node]] = None
+        op, inputs, copy = node.op, node.inputs, node
+        # A leaf has no place in the order to keep, so it stays as it is.
+        if inputs:
+            inputs = (inputs[0], *map(renamed, inputs[1:])) if op is DELAY else tuple(map(renamed, inputs))
+            copy = Node(op, inputs, node.options, node.type)
+            copy.origin = node.origin
+        result = new[node] = rule(copy, node)
+        if result is not copy:
+            attribute([result], node.origin)
+        if op is DELAY and result.op is DELAY:
+            delays[result] = None
     for delay in delays:
         delay.inputs = (delayed(new[delay.inputs[0]]), *delay.inputs[1:])
     return [new[root] for root in roots]
