@@ -21,9 +21,12 @@ def tagger(width):
 
 def interrupted(work):
     """The work would take minutes, so finishing at all is what is tested."""
+    # A process that a shell starts in the background inherits SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         work()
+    signal.signal(signal.SIGINT, before)
 
 
 def test_ctrl_c_stops_a_training_step_and_leaves_the_parameters():
