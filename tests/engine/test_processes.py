@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import cntkpy as C
-from cntkpy._core.cores import usable_cores
+from cntkpy._core.cores import local_place, usable_cores
 
 
 def tagger(width):
@@ -106,3 +106,18 @@ def test_the_pool_keeps_within_the_cgroup_quota(files, cores, tmp_path, monkeypa
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path, tmp_path / "membership") == cores
+
+
+@pytest.mark.parametrize(
+    ("environment", "own_mask", "place", "cores"),
+    [
+        ({}, 16, (0, 1), 16),
+        ({"MPI_LOCALRANKID": "2", "MPI_LOCALNRANKS": "3"}, 16, (2, 3), 5),
+        ({"OMPI_COMM_WORLD_LOCAL_RANK": "1", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}, 8, (1, 2), 8),
+        ({"SLURM_LOCALID": "20", "SLURM_STEP_TASKS_PER_NODE": "32(x2),31"}, 16, (20, 32), 1),
+    ],
+)
+def test_ranks_on_a_host_share_its_cores(environment, own_mask, place, cores, monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(16 if process else own_mask), raising=False)
+    assert (local_place(), usable_cores(tmp_path, tmp_path / "membership")) == (place, cores)
