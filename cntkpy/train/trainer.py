@@ -92,6 +92,9 @@ class Trainer(Evaluator):
     (5.0, [1.0])
     """
 
+    # A subclass may have these summed too. `_sums` then starts with the loss, the metric and them.
+    _further_metrics: Sequence[Function] = ()
+
     def __init__(self, model: Any, criterion: Any, parameter_learners: Any, progress_writers: Any = None) -> None:
         has_several = isinstance(criterion, Function) and len(criterion.outputs) > 1
         criteria = list(criterion.outputs) if has_several else listed(criterion)
@@ -99,7 +102,8 @@ class Trainer(Evaluator):
             raise ValueError(f"the criterion must be a loss, or a loss and a metric; got {len(criteria)} items")
         super().__init__(criteria[1] if len(criteria) > 1 else None, progress_writers)
         self.model, self.loss_function = None if model is None else as_function(model), as_function(criteria[0])
-        self._criteria = [x.output for x in (self.loss_function, self.evaluation_function) if x is not None]
+        summed = self.loss_function, self.evaluation_function, *self._further_metrics
+        self._criteria = [x.output for x in summed if x is not None]
         self.accumulators = Accumulators(self._criteria)
         self.parameter_learners: tuple[Learner, ...] = tuple(listed(parameter_learners))
         if not self.parameter_learners or not all(isinstance(x, Learner) for x in self.parameter_learners):
