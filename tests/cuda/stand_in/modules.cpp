@@ -1,0 +1,91 @@
+// Modules and launches. An image is the path of a library that the host's compiler made from a kernel's source.
+#include <dlfcn.h>
+
+#include "machine.h"
+
+static std::set<CUmodule> modules;
+static std::set<CUfunction> functions;
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+    ENTER;
+    CHECK(refuse_during_capture(__func__));
+    void* library = dlopen((const char*)image, RTLD_NOW | RTLD_LOCAL);
+    if (!library) return complain(CUDA_ERROR_INVALID_IMAGE, "%s", dlerror());
+    auto bounds = (char**)dlsym(library, "stand_in_bounds");
+    Dl_info info;
+    dladdr(bounds, &info);
+    *module = new CUmod_st{current_context(), library, bounds[0], bounds[1], (char*)info.dli_fbase, bounds[0]};
+    modules.insert(*module);
+    if (size_t(bounds[1] - bounds[0]) <= DEFAULT_SHARED_BYTES + 16) return CUDA_SUCCESS;
+    return complain(CUDA_ERROR_INVALID_IMAGE, "a module declares %td bytes of shared memory", bounds[1] - bounds[0]);
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+    ENTER;
+    CHECK(refuse_during_capture(__func__));
+    REQUIRE(modules.erase(module));
+    CUresult result = wait_for_device();
+    for (auto& [name, function] : module->functions) functions.erase(function);
+    return result;
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+    ENTER;
+    REQUIRE(modules.count(module));
+    auto describe = (void (*)(Signature*))dlsym(module->library, ("stand_in_describe_" + std::string(name)).c_str());
+    if (!describe) return complain(CUDA_ERROR_NOT_FOUND, "the module has no kernel %s", name);
+    CUfunction& kept = module->functions[name];
+    if (!kept) {
+        functions.insert(kept = new CUfunc_st{name, module});
+        describe(&kept->signature);
+    }
+    *function = kept;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    ENTER;
+    REQUIRE(functions.count(function) && attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+    REQUIRE(size_t(value) <= MOST_SHARED_BYTES);
+    function->shared_limit = value;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(
+    CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+    unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters, void** extra
+) {
+    ENTER;
+    CHECK(find_stream(&stream));
+    REQUIRE(functions.count(function) && function->module->context == current_context());
+    const Signature& signature = function->signature;
+    Size grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
+    if (!grid.count() || grid.x > INT32_MAX || grid.y > 65535 || grid.z > 65535 || !block.count() || block.z > 64 ||
+        block.count() > uint64_t(signature.most_threads) || shared_bytes > function->shared_limit)
+        return complain(
+            CUDA_ERROR_INVALID_VALUE, "%s was launched with (%u, %u, %u) blocks of (%u, %u, %u) and %u shared bytes",
+            function->name.c_str(), grid.x, grid.y, grid.z, block.x, block.y, block.z, shared_bytes
+        );
+    std::vector<size_t> offsets;
+    size_t size = 0;
+    for (int i = 0; i < signature.count; i++) {
+        offsets.push_back((size + signature.alignments[i] - 1) / signature.alignments[i] * signature.alignments[i]);
+        size = offsets.back() + signature.sizes[i];
+    }
+    REQUIRE(size <= 4096 && !(parameters && extra) && (parameters || extra || !size));
+    std::string bytes(size, 0);
+    for (int i = 0; parameters && i < signature.count; i++)
+        memcpy(&bytes[offsets[i]], parameters[i], signature.sizes[i]);
+    if (extra) {
+        std::map<void*, void*> given;
+        for (; *extra != CU_LAUNCH_PARAM_END; extra += 2) given[extra[0]] = extra[1];
+        REQUIRE(given.size() == 2 && given[CU_LAUNCH_PARAM_BUFFER_POINTER] && given[CU_LAUNCH_PARAM_BUFFER_SIZE]);
+        REQUIRE(*(size_t*)given[CU_LAUNCH_PARAM_BUFFER_SIZE] == size);
+        bytes.assign((char*)given[CU_LAUNCH_PARAM_BUFFER_POINTER], size);
+    }
+    return enqueue(stream, "kernels", [=]() mutable {
+        std::vector<void*> arguments;
+        for (size_t offset : offsets) arguments.push_back(&bytes[offset]);
+        run_grid(function, grid, block, shared_bytes, arguments.data());
+    });
+}
