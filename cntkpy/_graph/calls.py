@@ -29,6 +29,7 @@ class Operation:
         takes_context: `lower` gets a `Context` before the operands.
         prepares: `lower` derives an axis, measures a size or has values computed by the context's `preparation`.
             Such calls, with all that they depend on, are lowered before the rest. It may be a function of the call.
+        names_axis: The result is on a new sequence axis, named by the attribute `axis` or else after an operand's uid.
         axes_from: The operand whose dynamic axes the result has, if the others may have different ones.
         output_count: A number, or a function of the attributes.
         result_types: ``result_types(call, types, variables)`` gives the results' types, in place of a trial lowering.
@@ -45,6 +46,7 @@ class Operation:
     takes_context: bool = False
     output_count: int | Callable[..., int] = 1
     prepares: bool | Callable[["Call"], bool] = False
+    names_axis: bool = False
     axes_from: int | None = None
     result_types: Callable[..., list[VariableType]] | None = None
     trial_unit: Callable[..., int] | None = None
@@ -174,6 +176,12 @@ class Call:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._identify()
+        self.keep_axis()
+
+    def keep_axis(self) -> None:
+        """Have a sequence axis that the call makes keep its name, though the operands' uids change."""
+        if self.operation.names_axis and len(axes := self.types[0].dynamic_axes) > 1:
+            self.attributes["axis"] = axes[1].name
 
     @property
     def prepares(self) -> bool:

@@ -27,6 +27,21 @@ def _copy_of_leaf(leaf: Variable, method: CloneMethod) -> Variable:
     return Variable(leaf.shape, leaf.dtype, leaf.needs_gradient, leaf.is_sparse, leaf.dynamic_axes, leaf.name)
 
 
+def _name_axes(makers: Mapping[Call, Call], arguments: Mapping[Variable, Variable]) -> None:
+    """On other arguments, a copy's derived axes have other lengths, and so need other names.
+
+    An axis that an argument is on, before and after, stays the same one.
+    """
+    given = {axis for old, new in arguments.items() for axis in new.dynamic_axes if axis in old.dynamic_axes}
+    uids = sorted(new.uid for old, new in arguments.items() if new is not old and not new.is_placeholder)
+    for call, copy in makers.items():
+        axes = call.types[0].dynamic_axes
+        if len(axes) > 1 and axes[1] in given:
+            copy.attributes["axis"] = axes[1].name
+        elif call.attributes.get("axis"):
+            copy.attributes["axis"] = "_".join([call.attributes["axis"], *uids])
+
+
 def clone_graph(
     root: Call, method: CloneMethod, substitutions: Mapping[Variable, Variable], keeps_leaves: bool = False
 ) -> tuple[Call, dict[Variable, Variable]]:
@@ -63,7 +78,9 @@ def clone_graph(
         if call.body:
             placeholders = tuple(replaced.setdefault(x, Placeholder(x._type, x.name)) for x in call.body.placeholders)
             copies[call].body = call.body._replace(root=copy_of_call(call.body.root), placeholders=placeholders)
-    if all(old._type == new._type for old, new in replaced.items()):
+    makers = {call: copy for call, copy in copies.items() if call.operation.names_axis}
+    _name_axes(makers, {old: new for old, new in replaced.items() if old.is_input or old in substitutions})
+    if not makers and all(old._type == new._type for old, new in replaced.items()):
         for call, copy in copies.items():
             copy.types = list(call.types)
     else:

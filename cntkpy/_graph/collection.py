@@ -27,8 +27,9 @@ def collect_if_grown() -> None:
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """For loading and compiling, which make many objects and little garbage: searching them can double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    # A thread that finds it paused leaves it alone, or the other might resume it just before this pauses it for good.
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

@@ -65,7 +65,8 @@ def label_of(call: Call) -> str:
 def explain(call: Call, error: Exception) -> Exception:
     """The error, with the operation and its operands named."""
     kind = next((kind for kind in (TypeError, ir.AxisError) if isinstance(error, kind)), ValueError)
-    return kind(f"{label_of(call)}: {error}")
+    label = f"{label_of(call)}: "
+    return kind(label + str(error).removeprefix(label))
 
 
 def result_types(

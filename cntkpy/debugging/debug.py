@@ -138,6 +138,7 @@ def debug_model(
         return probes[variable]
 
     for call in originals:
+        call.keep_axis()
         call.operands = [probed(operand) for operand in call.operands]
     if root.operation is COMBINE:
         return Function.of_call(root, signature=model._signature)

@@ -140,7 +140,7 @@ _TO_SEQUENCE_LIKE = Operation("ToSequenceLike", _to_sequence_like, **_LIKE_SECON
 _UNPACK = Operation(
     "UnpackSequence", _unpack, output_count=lambda padding_value, no_mask_output: 2 - no_mask_output, **PREPARES
 )
-_TO_SEQUENCE = Operation("ToSequence", _to_sequence, axes_from=0, **PREPARES)
+_TO_SEQUENCE = Operation("ToSequence", _to_sequence, names_axis=True, axes_from=0, **PREPARES)
 _UNPACK_BATCH = Operation("UnpackBatch", _unpack_batch, **PREPARES)
 _TO_BATCH = Operation("ToBatch", _to_batch, **PREPARES)
 

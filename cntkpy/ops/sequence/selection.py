@@ -133,12 +133,12 @@ def _is_at(x: ir.Node, position: int) -> ir.Node:
     return ir.scatter(ones, ir.sequence_index(x.rows, "at", position), ir.Type(x.dtype, (), x.rows))
 
 
-WHERE = Operation("Where", _where, **PREPARES)
+WHERE = Operation("Where", _where, names_axis=True, **PREPARES)
 # Steps stay steps until they are used, since floats could not number the rows of a large minibatch.
 PACKED_INDEX = Operation("PackedIndex", lambda x, times: times, axes_from=1)
 GATHER_PACKED = Operation("GatherPacked", _gather_packed, axes_from=1, **PREPARES)
 SCATTER_PACKED = Operation("ScatterPacked", _scatter_packed, axes_from=2, **PREPARES)
-_GATHER = Operation("Sequence::Gather", _gather, axes_from=1, **PREPARES)
+_GATHER = Operation("Sequence::Gather", _gather, names_axis=True, axes_from=1, **PREPARES)
 _SCATTER = Operation("Sequence::Scatter", _scatter, axes_from=1, **PREPARES)
 _SLICE = Operation("Sequence::Slice", _slice, **PREPARES)
 _IS_FIRST = Operation("Sequence::IsFirst", lambda x: _is_at(x, 0), guess_shape=lambda x: ())
