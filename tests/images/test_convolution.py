@@ -3,12 +3,12 @@ import pickle
 import image_reference as reference
 import numpy as np
 import pytest
+from expansions import expanded
 from gradient_check import check_gradients
 from image_reference import assert_all_close, placing, value_and_gradients
 
 import cntkpy as C
 from cntkpy._graph.function import apply
-from cntkpy.ops.sequence.expansions import expanded
 from cntkpy.ops.sliding import CONVOLUTION
 
 SAME = [False, True, True]

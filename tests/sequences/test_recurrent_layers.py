@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from expansions import expanded
 from gradient_check import check_gradients
 from record_sequences import decoder, normal
 from scipy.special import expit
 
 import cntkpy as C
 from cntkpy.ops.sequence.attention import attention_blend, attention_weights
-from cntkpy.ops.sequence.expansions import expanded
 
 GATES = {"lstm": 4, "gru": 3, "rnnTanh": 1, "rnnReLU": 1}
 

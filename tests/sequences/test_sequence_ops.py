@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from expansions import expanded
 from gradient_check import check_gradients
 
 import cntkpy as C
-from cntkpy.ops.sequence.expansions import expanded
 from cntkpy.ops.sequence.reductions import reduce_steps
 
 S = C.sequence

@@ -5,8 +5,8 @@ from math import inf
 from typing import Any
 
 from cntkpy._graph.calls import OPERATIONS, Call
-from cntkpy._graph.function import Function, apply, as_block
-from cntkpy._graph.variables import Placeholder, Variable
+from cntkpy._graph.function import Function, apply
+from cntkpy._graph.variables import Variable
 from cntkpy.ops import elementwise, products, reductions, shapes
 from cntkpy.ops.sequence.axes import broadcast_as, reconcile_dynamic_axes, unpack
 from cntkpy.ops.sequence.delays import delay
@@ -88,11 +88,3 @@ def expansion(call: Call, operands: Sequence[Variable]) -> Function:
     if (is_free_gather or call.operation.name == "Sequence::Convolution") and len(axes) > 1:
         attributes["axis"] = axes[1].name
     return EXPANSIONS[call.operation.name](*operands, **attributes)
-
-
-def expanded(call: Call) -> Function:
-    """The expansion as a block, with the call's operands, name and type."""
-    inner = [Placeholder() for _ in call.operands]
-    body = expansion(call, inner)
-    used = [pair for pair in zip(inner, call.operands, strict=True) if pair[0] in body.arguments]
-    return as_block(body, used, call.operation.name, call.name)
