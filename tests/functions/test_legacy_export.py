@@ -33,6 +33,9 @@ CASES = {
     "dense": lambda: C.softmax(Dense(3, name="out")(Dense(4, C.sigmoid)(C.input_variable(5, name="x")))),
     "double": lambda: C.tanh(C.input_variable(2, np.float64) * 3 - 1),
     "images": _images,
+    "along channels": lambda: C.convolution(
+        C.parameter((2, 2, 3, 3), C.normal(1)), C.input_variable((4, 3, 3)), auto_padding=[False]
+    ),
     "shapes": _shapes,
     "permuted": lambda: C.transpose(C.input_variable((2, 3, 4)), (1, 2, 0)),
     "recurrent": lambda: Recurrence(LSTM(3), initial_state=0.5)(C.sequence.input_variable(2)),
@@ -59,3 +62,9 @@ def test_a_refusal_leaves_the_file_alone(tmp_path):
     with pytest.raises(ValueError, match="cannot hold the operation OneHotOp"):
         C.debugging.save_as_legacy_model(C.one_hot(C.input_variable(1), 3), path)
     assert path.read_text() == "kept"
+
+
+def test_what_was_frozen_stays_frozen(tmp_path):
+    CASES["dense"]().save(tmp_path / "model")
+    C.debugging.save_as_legacy_model(C.load_model(tmp_path / "model").clone("freeze"), tmp_path / "model.dnn")
+    assert C.load_model(tmp_path / "model.dnn").parameters == ()

@@ -171,3 +171,16 @@ def test_what_is_wrong_is_named(version, node, complaint):
     file.node(*node)
     with pytest.raises(ValueError, match=complaint):
         C.load_model(file.bytes())
+
+
+def test_groups_follow_from_the_shapes():
+    file, weights = LegacyFile(31), values(6, 2, 2, 3)
+    payload = file.windows((2, 2, 3), 6, (1, 1, 1)) + b"\0" + shape(1, 1, 1)
+    operands = file.parameter("W", weights), file.input("x", 4, 3, 5)
+    name = file.node("Convolution", "__v2libuid__Convolution7__v2libname__z", *operands, payload=payload)
+
+    def reference(images):
+        patches = sliding_window_view(images, (2, 3), (2, 3)).reshape(-1, 2, 2, 2, 3, 2, 3)
+        return np.einsum("tgcijhw,gmchw->tgmij", patches, weights.reshape(2, 3, 2, 2, 3)).reshape(-1, 6, 2, 3)
+
+    check(file.bytes(name), reference)

@@ -16,7 +16,7 @@ NEEDS_A_GPU = {"optimized_rnnstack"}
 REFUSED_BY_THE_ORIGINAL = {"cross_entropy_last", "error_last"}  # which can still load them
 # The original's legacy files lack the settings of these operations, or the case as a whole.
 NOT_IN_LEGACY = """
-    alias Label free cast zeros_like ones_like pad pad_reflect pad_symmetric top_k top_k_axis convolution_groups
+    alias Label free cast zeros_like ones_like pad pad_reflect pad_symmetric top_k top_k_axis
     uniform normal gumbel bernoulli uniform_like normal_like gumbel_like bernoulli_like SequentialConvolution
     one_hot one_hot_sparse one_hot_axis error_axis error_last hierarchical_softmax nce forward_backward
 """
@@ -28,7 +28,7 @@ NOT_LOADED_FROM_LEGACY = """
     argmax argmin reduce_all reduce_every squared_error slice_back slice_several crop_manual
     transpose depth_to_space space_to_depth
 """
-EXPORTED = sorted(CASES.keys() - set(NOT_IN_LEGACY.split()) | {"alias", "Label"})
+EXPORTED = sorted(CASES.keys() - {*NOT_IN_LEGACY.split(), "convolution_groups"} | {"alias", "Label"})
 
 
 def in_any_order(outputs):

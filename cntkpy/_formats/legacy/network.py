@@ -35,6 +35,9 @@ class _Builder:
             operands = [source, *(operands or [initial])]
         elif node.operation in TAKE_WEIGHTS:
             operands[0] = Weights(operands[0], self.uses[node.inputs[0]] > 1)
+            if node.operation == "Convolution":
+                # Only CNTK's Python had groups. In our own files, every call is an Output.
+                payload["may_have_groups"] = bool(match and not match[1].startswith("Output"))
         elif node.operation == "BatchNormalization" and len(operands) == 5:
             operands.append(Constant(0, (1,), node.dtype, name=f"{name}.run_sample_count"))
         elif not operands:

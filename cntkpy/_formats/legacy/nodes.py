@@ -101,9 +101,13 @@ def _convolution(
     placing: dict[str, Any],
     is_planar: bool,
     is_channels_last: bool,
+    may_have_groups: bool,
     **others: Any,
 ) -> Function:
     options = {key: value for key, value in others.items() if key in Settings._fields}
+    if may_have_groups and len(kernel) == len(x.shape) == 3 and not options.get("transpose") and kernel[0] > 0:
+        # The file does not store groups, but without them CNTK cannot run a kernel on a part of an image's channels.
+        options["groups"] = x.shape[0] // kernel[0] if x.shape[0] % kernel[0] == 0 else 1
     if is_planar and (is_channels_last or not kernel[0]):
         window = kernel[1:], placing["strides"][1:], placing["auto_padding"][-1], is_channels_last
         return on_images(is_channels_last, lambda x: convolve_planar(weights.variable, x, *window), with_rank(x, 3))

@@ -15,7 +15,7 @@ from cntkpy._formats.v2.writing import Stored, stored_call
 from cntkpy._graph.axis import ALL_AXES, ALL_STATIC_AXES, BATCH_AXIS, NEW_LEADING_AXIS, SEQUENCE_AXIS, static_index
 from cntkpy._graph.calls import Call, Output, Shape
 from cntkpy._graph.function import Function, as_composite
-from cntkpy._graph.variables import UNKNOWN_SHAPE, StoredVariable, Variable
+from cntkpy._graph.variables import UNKNOWN_SHAPE, Parameter, StoredVariable, Variable
 from cntkpy.ops.shapes import axis_number
 from cntkpy.ops.sliding import Settings
 from cntkpy.ops.windows import per_axis
@@ -217,7 +217,8 @@ class _Network:
     def _leaf(self, variable: Variable) -> tuple[str, list[Any]]:
         if isinstance(variable, StoredVariable):
             array, rows = variable.storage.array, (1, *variable.shape)[-1]
-            head = _pack("f", getattr(variable, "learning_rate_multiplier", 0)) + _shape(variable.shape)
+            multiplier = variable.learning_rate_multiplier if isinstance(variable, Parameter) else 0
+            head = _pack("f", multiplier) + _shape(variable.shape)
             head += b"d" + encoded("BMAT") + _pack("Q", array.itemsize) + encoded("unnamed")
             return "LearnableParameter", [
                 head,
