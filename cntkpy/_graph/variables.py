@@ -213,6 +213,8 @@ class StoredVariable(Variable):
             initial = numeric_array(initial.toarray() if hasattr(initial, "toarray") else initial, dtype)
         shape = as_shape(initial.shape if shape is None else shape)
         if isinstance(initial, np.ndarray) and initial.ndim:
+            if InferredDimension not in shape and initial.squeeze().shape != tuple(size for size in shape if size != 1):
+                shape = initial.shape  # as in CNTK
             try:
                 initial = initial.reshape(shape) if initial.ndim != len(shape) or -1 not in shape else initial
             except ValueError:

@@ -190,3 +190,8 @@ def test_loops_that_cannot_run():
         ahead.replace_placeholders({state: ahead}).eval([[[1]]])
     with pytest.raises(ValueError, match="placeholders"):
         (x + state).eval([[[1]]])
+
+
+def test_an_initial_array_keeps_its_shape():
+    array = np.arange(6).reshape(3, 2)
+    assert C.Parameter((2, 3), array).value.tolist() == C.Constant(array, 4).value.tolist() == array.tolist()
