@@ -11,8 +11,8 @@ def original():
     """``original(folder)`` gives the outputs that CNTK 2.7 computes from the files there; see model_runs.py."""
     python = os.environ.get("CNTK_PYTHON") or pytest.skip("CNTK_PYTHON is not set")
 
-    def run(folder, builds=False):
-        command = [python, "-B", Path(__file__).with_name("model_runs.py"), folder, *["build"] * builds]
+    def run(folder):
+        command = [python, "-B", Path(__file__).with_name("model_runs.py"), folder]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         assert done.returncode == 0, done.stderr[-2000:]
         return pickle.loads((folder / "outputs.pickle").read_bytes())

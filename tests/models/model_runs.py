@@ -1,7 +1,6 @@
 """Evaluating a model on data that follows from its arguments' names and shapes. Python 3.6 runs this too.
 
-As a script on the original's interpreter, it is given a folder. It saves its own version of each case there, as
-NAME.theirs and NAME.legacy, and records the outputs of that and of each file NAME.ours.
+As a script on the original's interpreter, it records the outputs of each file NAME.ours in a given folder.
 """
 
 import glob
@@ -12,7 +11,6 @@ import zlib
 
 import numpy as np
 import scipy.sparse
-from model_cases import cases
 
 
 def data_for(variable):
@@ -42,24 +40,20 @@ def assert_same(found, expected):
             np.testing.assert_allclose(np.array(part), np.array(due), rtol=1e-4, atol=1e-5, strict=True)
 
 
-def main(folder, *builds):
+def attempt(action, *arguments):
+    try:
+        return action(*arguments)
+    except Exception as error:
+        return str(error)[:600]
+
+
+def main(folder):
     import cntk
 
-    def attempt(action, *arguments):
-        try:
-            return action(*arguments)
-        except Exception as error:
-            return str(error)[:600]
-
-    def own(name, build):
-        model = build()
-        model.save(os.path.join(folder, name + ".theirs"))
-        attempt(cntk.debugging.save_as_legacy_model, model, os.path.join(folder, name + ".legacy"))
-        return outputs_of(model)
-
-    results = {name + ".theirs": attempt(own, name, build) for name, build in cases(cntk).items() if builds}
-    for path in glob.glob(os.path.join(folder, "*.ours")):
-        results[os.path.basename(path)] = attempt(lambda path: outputs_of(cntk.load_model(path)), path)
+    results = {
+        os.path.basename(path): attempt(lambda path: outputs_of(cntk.load_model(path)), path)
+        for path in glob.glob(os.path.join(folder, "*.ours"))
+    }
     with open(os.path.join(folder, "outputs.pickle"), "wb") as file:
         pickle.dump(results, file)
 

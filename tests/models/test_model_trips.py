@@ -1,12 +1,17 @@
 """Every operation and layer goes through a file: from us to us, to the original, and from the original."""
 
+import json
+import tarfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 from model_cases import cases
 from model_runs import assert_same, outputs_of
 
 import cntkpy as C
-from cntkpy._formats.v2.forms import COMPOSITIONS, FORMS
+from cntkpy._formats.v2 import reading
+from cntkpy._formats.v2.forms import COMPOSITIONS, FORMS, MARK
 from cntkpy._formats.v2.operations import NAMES, NUMBERS, SYNONYMS
 from cntkpy._graph.calls import OPERATIONS
 from cntkpy._graph.walk import calls_under
@@ -61,7 +66,16 @@ def saved(folder):
 
 @pytest.fixture(scope="module")
 def recorded(original, folder, saved):
-    return original(folder, builds=True)
+    return original(folder)
+
+
+@pytest.fixture(scope="module")
+def theirs(folder):
+    """Puts the files of record_models.py in the folder, and gives the original's outputs."""
+    with tarfile.open(Path(__file__).with_name("recorded_models.tar.xz")) as archive:
+        for entry in archive:
+            (folder / entry.name).write_bytes(archive.extractfile(entry).read())
+    return json.loads((folder / "outputs.json").read_text())
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -75,20 +89,29 @@ def test_a_model_comes_back_as_it_was(name, folder, saved):
         assert operations(loaded) == operations(model)
 
 
+def test_the_primitives_that_the_original_would_run_compute_the_same(folder, saved, monkeypatch):
+    marked = [name for name in CASES if MARK.encode() in (folder / f"{name}.ours").read_bytes()]
+    monkeypatch.setattr(reading, "MARK", "")
+    monkeypatch.setattr(reading, "recognised", lambda body, attributes: None)
+    assert len(marked) > len(FORMS)
+    for name in marked:
+        assert_same(outputs_of(C.load_model(folder / f"{name}.ours")), saved[name][1])
+
+
 @pytest.mark.parametrize("name", sorted(CASES.keys() - NEEDS_A_GPU))
 def test_the_original_computes_the_same_from_our_file(name, saved, recorded):
     assert_same(recorded[f"{name}.ours"], saved[name][1])
 
 
 @pytest.mark.parametrize("name", THEIRS)
-def test_we_compute_the_same_from_its_file(name, folder, recorded):
-    assert_same(outputs_of(C.load_model(folder / f"{name}.theirs")), recorded[f"{name}.theirs"])
+def test_we_compute_the_same_from_its_file(name, folder, theirs):
+    assert_same(outputs_of(C.load_model(folder / f"{name}.theirs")), theirs[name])
 
 
 @pytest.mark.parametrize("name", sorted(set(THEIRS).difference(NOT_IN_LEGACY.split())))
-def test_we_compute_the_same_from_its_legacy_file(name, folder, recorded):
+def test_we_compute_the_same_from_its_legacy_file(name, folder, theirs):
     found = outputs_of(C.load_model(folder / f"{name}.legacy"))
-    assert_same(in_any_order(found), in_any_order(recorded[f"{name}.theirs"]))
+    assert_same(in_any_order(found), in_any_order(theirs[name]))
 
 
 @pytest.mark.parametrize("name", EXPORTED)
@@ -110,9 +133,12 @@ def test_what_a_legacy_file_cannot_hold_is_refused(name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_original_takes_our_recurrent_stack_as_far_as_cudnn(recorded):
+    assert "RNNForward" in recorded["optimized_rnnstack.ours"]
+
+
 @pytest.mark.parametrize("kind", ["theirs", "legacy"])
-def test_a_recurrent_stack_for_the_gpu_runs_here(kind, folder, saved, recorded):
-    assert "RNNForward" in recorded["optimized_rnnstack.ours"]  # it loaded, and got as far as cuDNN
+def test_a_recurrent_stack_for_the_gpu_runs_here(kind, folder, saved, theirs):
     assert_same(outputs_of(C.load_model(folder / f"optimized_rnnstack.{kind}")), saved["optimized_rnnstack"][1])
 
 
@@ -120,17 +146,17 @@ def test_a_recurrent_stack_for_the_gpu_runs_here(kind, folder, saved, recorded):
     "name",
     ["cross_entropy_with_softmax", "first", "last", "sequence_max", "is_last", "softmax_first", "local_response"],
 )
-def test_its_blocks_become_our_fast_operations(name, folder, recorded):
+def test_its_blocks_become_our_fast_operations(name, folder, theirs):
     assert C.load_model(folder / f"{name}.theirs")._call.operation is CASES[name]()._call.operation
 
 
 @pytest.mark.parametrize("name", THEIRS)
-def test_our_graph_restores_from_its_file(name, folder, recorded):
+def test_our_graph_restores_from_its_file(name, folder, theirs):
     model = CASES[name]()
     for stored in (*model.parameters, *(x for x in model.constants if x.name == "E")):
         stored.value = stored.value + 1
     model.restore(folder / f"{name}.theirs")
-    assert_same(outputs_of(model), recorded[f"{name}.theirs"])
+    assert_same(outputs_of(model), theirs[name])
 
 
 def test_every_operation_has_a_stored_form():
