@@ -15,6 +15,7 @@ from cntkpy._compiler.memory import Lifetime, place
 from cntkpy._compiler.parting import rows_to_part
 from cntkpy._compiler.programs import assemble
 from cntkpy._compiler.schedule import Schedule
+from cntkpy._compiler.strips import Cutter
 from cntkpy._core import plan_format
 from cntkpy._core.plan_format import Callback, Instruction, Operand, PlanSource, Port, Temporary
 from cntkpy._core.storage import Storage
@@ -27,14 +28,14 @@ from cntkpy._ir.views import CONCAT, part_starts
 class Emitter:
     """After construction, `source` is the plan, `feeds` its feeds by key, and `rows` its row counts in order."""
 
-    def __init__(self, schedule: Schedule, groups: list[list[ir.Node]], reuse_memory: bool) -> None:
+    def __init__(self, schedule: Schedule, groups: list[list[ir.Node]], reuse_memory: bool, in_strips: bool) -> None:
         self.schedule = schedule
         self.rows: dict[ir.Rows | None, int] = {None: 0}
         self.feeds: dict[Hashable, Port] = {}
         self.storages: dict[Hashable, Storage] = {}
         self.lifetimes: list[Lifetime] = []
         self.buffers: dict[ir.Node, int] = {}
-        self.instructions: list[Instruction | Callback | plan_format.Loop] = []
+        self.instructions: list[Instruction | Callback | plan_format.Loop | plan_format.Strips] = []
         self.parts = self._concat_parts()
         self.local = {node for node in schedule.order if self._is_local(node)}
         self.spanning: list[Lifetime] = []
@@ -52,6 +53,11 @@ class Emitter:
                 prelude = len(self.instructions) if group[0] in schedule.cached else prelude
                 commit = commit if group[-1].op.is_effect else len(self.instructions)
 
+        if in_strips:
+            sizes = {buffer: element_bytes(node.type) for node, buffer in self.buffers.items()}
+            effects = len(self.instructions) - commit
+            self.instructions = Cutter(self.lifetimes, self.first_temporary, sizes).cut(self.instructions)
+            commit = len(self.instructions) - effects
         offsets, region_bytes = place(self.lifetimes, len(self.rows), reuse_memory)
         cached_reads = (x for node in schedule.order if node in schedule.cached for x in schedule.sources(node))
         self.source = PlanSource(

@@ -31,6 +31,7 @@ OPTIONAL_PASSES = (
     "caching",
     "fusion",
     "memory",
+    "strips",
 )
 switches = SimpleNamespace(verifies=False, traces=False)
 
@@ -70,5 +71,5 @@ def compile_program(roots: Sequence[ir.Node]) -> Compiled:
         ir.verify(roots)
     schedule = Schedule(roots, hoist="hoisting" in enabled, cache="caching" in enabled)
     groups = fuse(schedule) if "fusion" in enabled else [[node] for node in schedule.order]
-    emitter = Emitter(schedule, groups, reuse_memory="memory" in enabled)
+    emitter = Emitter(schedule, groups, reuse_memory="memory" in enabled, in_strips="strips" in enabled)
     return Compiled(Plan(emitter.source), list(emitter.feeds), list(emitter.rows))

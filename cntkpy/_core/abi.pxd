@@ -55,6 +55,7 @@ ctypedef void (*Task)(void* job, Share* share) noexcept nogil
 cdef struct Team:
     # The threads and services at the disposal of one caller.
     Py_ssize_t threads
+    Py_ssize_t owners  # the threads for which weights are packed, even while each works alone
     char* scratch
     void (*run)(Team*, Task, void* job, Py_ssize_t shares) noexcept nogil
     bint (*interrupted)(Team*) noexcept nogil

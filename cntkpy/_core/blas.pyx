@@ -10,6 +10,7 @@ from cntkpy._core.pool cimport rest_workers
 # A call cannot be interrupted, so a product is cut into slabs of about this many multiplications.
 cdef double SLAB_WORK = 1e11
 cdef Py_ssize_t LEAST_SLAB_ROWS = 256
+cdef Py_ssize_t LEAST_SLAB_DEPTH = 1024
 
 
 cdef inline bint usable(Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
@@ -40,16 +41,25 @@ cdef void multiply_slab(const Gemm* g, Py_ssize_t start, int rows, Py_ssize_t it
 
 cdef bint multiply(Team* team, const Gemm* g, Py_ssize_t itemsize) noexcept nogil:
     """Compute the product, or return False if BLAS cannot take its layout."""
-    cdef Py_ssize_t slab, slabs, start
+    cdef Py_ssize_t layer, layers, slab, slabs, start
+    cdef Gemm part = g[0]
     if not (usable(g.m, g.k, g.a_row, g.a_column) and usable(g.k, g.n, g.b_row, g.b_column)):
         return False
     if not g.n <= g.c_row <= INT_MAX or max(g.m, g.k) > INT_MAX:
         return False
     rest_workers()
-    slabs = min(<Py_ssize_t>(<double>g.m * g.n * g.k / SLAB_WORK) + 1, ceil_div(g.m, LEAST_SLAB_ROWS))
-    for slab in range(slabs):
-        if team.interrupted(team):
-            break
-        start = g.m * slab // slabs
-        multiply_slab(g, start, g.m * (slab + 1) // slabs - start, itemsize)
+    # BLAS works through the terms in layers anyway, but would pack b again for each cut between rows.
+    slabs = <Py_ssize_t>(<double>g.m * g.n * g.k / SLAB_WORK) + 1
+    layers = max(1, min(slabs, g.k // LEAST_SLAB_DEPTH))
+    slabs = min(max(1, slabs // layers), ceil_div(g.m, LEAST_SLAB_ROWS))
+    for layer in range(layers):
+        part.k = g.k * (layer + 1) // layers - g.k * layer // layers
+        for slab in range(slabs):
+            if team.interrupted(team):
+                return True
+            start = g.m * slab // slabs
+            multiply_slab(&part, start, g.m * (slab + 1) // slabs - start, itemsize)
+        part.a += part.k * g.a_column * itemsize
+        part.b += part.k * g.b_row * itemsize
+        part.d, part.beta = g.c, 1
     return True

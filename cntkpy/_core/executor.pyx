@@ -7,12 +7,14 @@ from libc.stdint cimport int64_t, uint64_t
 from libcpp.vector cimport vector
 
 from cntkpy._core cimport blas
-from cntkpy._core.abi cimport MAX_OPERANDS, MAX_RANK, Call, Kernel, Share, Task, Team, Tensor, share_start, share_stop
+from cntkpy._core.abi cimport (
+    MAX_OPERANDS, MAX_RANK, Call, Kernel, Share, Team, Tensor, ceil_div, share_start, share_stop,
+)
 from cntkpy._core.pool cimport dismiss, hire
 from cntkpy._core.storage cimport Storage, aligned_bytes
 
 from cntkpy._core.backend import kernel_address
-from cntkpy._core.plan_format import Callback, HostCall, Loop
+from cntkpy._core.plan_format import Callback, HostCall, Loop, Strips
 from cntkpy._core.pool import thread_count
 
 cnp.import_array()
@@ -33,7 +35,7 @@ cdef struct Binding:
     bint in_step
 
 cdef struct Step:
-    Kernel kernel  # NULL for a loop, whose options are the rest of a plan_format.Loop
+    Kernel kernel  # NULL for a plan_format.Loop or Strips, whose numbers are the options
     const Binding* bindings
     Py_ssize_t count
     const int64_t* options
@@ -126,7 +128,7 @@ cdef const Step* replay(const Step* step, const Step* end, Frame* frame) noexcep
                 frame.seconds[step - frame.steps] += clock_seconds(False) - started
             step += 1
             continue
-        failed = run_loop(step, frame)
+        failed = run_loop(step, frame) if step.count else run_strips(step, frame)
         if failed != NULL:
             return failed
         step += 1 + step.options[0]
@@ -167,22 +169,20 @@ cdef Py_ssize_t place_after(const LoopJob* job, Py_ssize_t rows) noexcept nogil:
     return place if length else job.starts[1]
 
 
-cdef void run_alone(Team* team, Task task, void* job, Py_ssize_t shares) noexcept nogil:
-    cdef Share share = Share(team, 0, shares, team.scratch)
-    while share.index < shares:
-        task(job, &share)
-        share.index += 1
+cdef void go_alone(Frame* frame, Team* alone, const Share* share) noexcept nogil:
+    """Have a copy of the frame run its kernels on this thread only."""
+    alone[0], frame.team = share.team[0], alone
+    alone.scratch, alone.threads, alone.interruptible = share.scratch, 1, False
+    if share.index:
+        frame.seconds = NULL
 
 
 cdef void loop_share(void* argument, Share* share) noexcept nogil:
     cdef const LoopJob* job = <LoopJob*>argument
     cdef Frame frame = job.frame[0]
-    cdef Team alone = share.team[0]
+    cdef Team alone
     cdef Py_ssize_t rows = job.starts[job.times]
-    alone.scratch, alone.run, alone.interruptible = share.scratch, run_alone, False
-    frame.team = &alone
-    if share.index:
-        frame.seconds = NULL
+    go_alone(&frame, &alone, share)
     run_places(job, &frame, place_after(job, share_start(share, rows)), place_after(job, share_stop(share, rows)))
 
 
@@ -196,6 +196,30 @@ cdef const Step* run_loop(const Step* loop, Frame* frame) noexcept nogil:
         team.run(team, loop_share, &job, team.threads)
         return loop if team.stopped else <Step*>NULL
     return run_places(&job, frame, 0, rows)
+
+
+cdef void strips_share(void* argument, Share* share) noexcept nogil:
+    cdef const LoopJob* job = <LoopJob*>argument
+    cdef const Step* head = job.loop
+    cdef Frame frame = job.frame[0]
+    cdef Team alone
+    cdef Py_ssize_t row = share_start(share, frame.counts[head.options[1]])
+    cdef Py_ssize_t stop = share_stop(share, frame.counts[head.options[1]])
+    if share.count > 1:
+        go_alone(&frame, &alone, share)
+    frame.first_place = share.index
+    while row < stop and not share.team.interrupted(share.team):
+        frame.first_row, frame.step_rows = row, ceil_div(stop - row, ceil_div(stop - row, head.options[2]))
+        replay(head + 1, head + 1 + head.options[0], &frame)
+        row += frame.step_rows
+
+
+cdef const Step* run_strips(const Step* head, Frame* frame) noexcept nogil:
+    cdef LoopJob job = LoopJob(head, frame, <int64_t*>NULL, 0)
+    cdef Py_ssize_t rows = frame.counts[head.options[1]], threads = min(frame.team.threads, head.options[3])
+    cdef bint parts = rows >= head.options[4] * threads and 4 * rows > 3 * threads * ceil_div(rows, threads)
+    frame.team.run(frame.team, strips_share, &job, threads if parts else 1)
+    return head if frame.team.stopped else <Step*>NULL
 
 
 cdef const Step* commit(const Step* step, const Step* end, Frame* frame) noexcept nogil:
@@ -242,6 +266,8 @@ cdef class Plan:
         parts = [
             (0, [item.steps], (item.length, item.backwards, item.rows_to_part))
             if isinstance(item, Loop)
+            else (0, (), item)
+            if isinstance(item, Strips)
             else (<size_t>in_python, item.operands, ())
             if isinstance(item, Callback)
             else (kernel_address(item.kernel, item.dtype), item.operands, item.options)
@@ -332,7 +358,7 @@ cdef class Plan:
             space.addresses.data(), space.counts.data(), hire(), 0, 0, steps, seconds.data(), <PyObject*>host, 0
         )
         cdef uint64_t versions = 1
-        frame.team.threads, frame.team.blas = self.threads, blas.multiply
+        frame.team.threads, frame.team.owners, frame.team.blas = self.threads, self.threads, blas.multiply
         for storage in self.watched:
             versions += (<Storage>storage).version
         if versions != self.prepared:

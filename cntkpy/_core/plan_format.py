@@ -83,13 +83,27 @@ class Loop(NamedTuple):
     rows_to_part: int = 0
 
 
+class Strips(NamedTuple):
+    """Run the next `length` instructions on at most `height` of the rows at a time, as if those were a loop's step.
+
+    If there are `rows_to_part` rows for each thread, up to `threads` of them take rows of their own. A thread's number
+    is its place.
+    """
+
+    length: int
+    rows: int
+    height: int
+    threads: int
+    rows_to_part: int
+
+
 class PlanSource(NamedTuple):
     feeds: list[Port]
     results: list[Port]
     storages: list[Storage]
     temporaries: list[Temporary]
     region_bytes: list[int]  # per row, for each row count
-    instructions: list[Instruction | Callback | Loop]
+    instructions: list[Instruction | Callback | Loop | Strips]
     prelude: int  # the instructions before this one rerun only when a `watched` storage has changed
     commit: int  # those from this one on change the `written` storages, and cannot be interrupted
     watched: list[Storage]

@@ -213,7 +213,7 @@ cdef Team* hire() except NULL:
             raise MemoryError()
         team.run, team.interrupted = run, interrupted
     free_teams = team.next_free
-    team.threads, team.interruptible, team.stopped = threads, True, 0
+    team.threads, team.owners, team.interruptible, team.stopped = threads, threads, True, 0
     team.owner, team.next_poll = thread_identity(), clock_seconds(True) + POLL_SECONDS
     return team
 

@@ -10,7 +10,7 @@ from threading import Lock
 from typing import Any
 
 from cntkpy._core.executor import set_timing_listener
-from cntkpy._core.plan_format import Loop
+from cntkpy._core.plan_format import Loop, Strips
 from cntkpy._graph.function import Function
 from cntkpy._graph.walk import calls_under
 
@@ -60,7 +60,7 @@ class _Clocks:
         set_timing_listener(self.record if self.times_nodes or (self.profile and self.profile.is_enabled) else None)
 
     def record(self, instructions: Sequence[Any], seconds: Sequence[float]) -> None:
-        timed = [pair for pair in zip(instructions, seconds, strict=True) if not isinstance(pair[0], Loop)]
+        timed = [pair for pair in zip(instructions, seconds, strict=True) if not isinstance(pair[0], Loop | Strips)]
         shares = [(origin, spent / len(item.origins)) for item, spent in timed for origin in item.origins]
         with self.lock:
             if self.times_nodes:

@@ -47,9 +47,10 @@ def test_products_of_every_small_form(cpu_level, threads, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(("transpose_a", "transpose_b"), TRANSPOSES)
-def test_products_large_enough_for_blas(dtype, transpose_a, transpose_b):
+@pytest.mark.parametrize(("m", "k", "n"), [(1100, 1000, 900), (2100, 2000, 2050)], ids=["tiles", "blas"])
+def test_large_products(dtype, transpose_a, transpose_b, m, k, n):
     random = np.random.default_rng(1)
-    a, b, c = (random.uniform(-1, 1, shape).astype(dtype) for shape in ((1100, 1000), (1000, 1200), (1100, 1200)))
+    a, b, c = (random.uniform(-1, 1, shape).astype(dtype) for shape in ((m, k), (k, n), (m, n)))
     check_product(
         a.T.copy() if transpose_a else a,
         transpose_a,
@@ -133,3 +134,12 @@ def test_resizing_the_array_afterwards_changes_nothing():
     m = C.Matrix(array)
     array.shape = (6,)
     assert (m @ m.T).numpy().tolist() == [[3, 3], [3, 3]]
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(2000, 26_000, 2000), (10_000, 1010, 10_000)], ids=["layers", "slabs"])
+def test_a_product_that_is_cut_up_so_that_it_can_be_interrupted(m, k, n):
+    random = np.random.default_rng(2)
+    a, b = (random.random(shape, np.float32) - 0.5 for shape in ((m, k), (k, n)))
+    c, rows, columns = np.ones((m, n), np.float32), slice(None, None, 37), slice(None, None, 41)
+    C.Matrix.multiply_and_weighted_add(2, C.Matrix(a), False, C.Matrix(b), False, 3, C.Matrix(c))
+    np.testing.assert_allclose(c[rows, columns], 2 * a[rows].astype(float) @ b[:, columns] + 3, atol=1e-3)

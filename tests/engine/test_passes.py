@@ -8,7 +8,7 @@ from random_graphs import RandomGraph
 
 import cntkpy as C
 from cntkpy import _ir as ir
-from cntkpy._compiler import OPTIONAL_PASSES
+from cntkpy._compiler import OPTIONAL_PASSES, strips
 from cntkpy._core.plan_format import Loop
 from cntkpy._core.storage import Storage
 from cntkpy._graph.runner import Runner
@@ -102,6 +102,22 @@ def test_threads_that_part_the_sequences_of_a_loop(lengths, threads):
     compare(roots, bindings, execute(roots, bindings))
 
 
+@pytest.mark.parametrize("strip_bytes", [1, 1000])
+@pytest.mark.parametrize("seed", range(300, 320))
+def test_strips_of_a_minibatch(seed, strip_bytes, threads, monkeypatch):
+    monkeypatch.setattr(strips, "_STRIP_BYTES", strip_bytes)
+    monkeypatch.setattr(strips, "_LEAST_WORK", 1)
+    roots, bindings = program(RandomGraph(seed))
+    compare(roots, bindings, execute(roots, bindings))
+    compare(roots[:1], bindings, execute(roots[:1], bindings))
+
+
+def test_strips_keep_temporaries_from_growing_with_the_minibatch():
+    x = ir.feed("x", ir.Type(np.dtype(np.float32), (3000,), ir.BATCH))
+    centred = ir.scalar.exp(x - ir.reduce(x, [0]))
+    assert Executable([centred / ir.reduce(centred, [0])]).plan.source.region_bytes[1:] == [0]
+
+
 def test_idle_momentum_ends_at_zero():
     weight = C.parameter(100_000)
     learner = C.momentum_sgd([weight], 1, 0.9)
@@ -139,8 +155,9 @@ def test_temporaries_share_memory(monkeypatch):
             node = ir.product(node, ir.state(Storage((64, 64), np.float32)))
         return sum(Executable([node]).plan.source.region_bytes[1:])
 
+    monkeypatch.setenv("CNTKPY_SKIP_PASSES", "strips")
     assert bytes_per_sample() == 2 * 256
-    monkeypatch.setenv("CNTKPY_SKIP_PASSES", "memory")
+    monkeypatch.setenv("CNTKPY_SKIP_PASSES", "strips memory")
     assert bytes_per_sample() == 19 * 256
 
 

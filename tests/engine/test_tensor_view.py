@@ -162,3 +162,12 @@ def test_refusals():
     for dtype in (np.float16, complex, ">f4", str):
         with pytest.raises(TypeError, match="float32 or float64"):
             C.TensorView(x.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_result_too_large_for_the_caches(cpu_level, dtype):
+    x, bias = np.arange(1500 * 5701, dtype=dtype).reshape(1500, 5701), np.arange(1500, dtype=dtype)[:, None]
+    memory = np.zeros((1500, 5704), dtype)
+    C.TensorView(memory[:, 1:-2]).assign_difference_of(x, bias)
+    assert np.array_equal(memory[:, 1:-2], x - bias)
+    assert not memory[:, [0, -2, -1]].any()

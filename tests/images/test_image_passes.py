@@ -9,6 +9,7 @@ from image_reference import value_and_gradients
 
 import cntkpy as C
 from cntkpy._core import executor
+from cntkpy._core.plan_format import Instruction
 
 PASSES = ["channels", "epilogues", "winograd"]
 DATA = np.random.default_rng(0).normal(size=(3, 2, 9, 10))
@@ -64,6 +65,12 @@ def test_each_pass_keeps_the_results(network, monkeypatch):
     check_gradients(y, {y.arguments[0]: DATA}, step=1e-7, tolerance=1e-5)
 
 
+@pytest.mark.parametrize("network", [pooled, residual, branching])
+def test_a_large_minibatch_gives_what_its_images_give_alone(network, threads):
+    y, images = built(network), np.random.default_rng(1).normal(size=(61, *DATA.shape[1:]))
+    np.testing.assert_allclose(y.eval(images), [y.eval(image[None])[0] for image in images], rtol=1e-10, atol=1e-11)
+
+
 def test_every_run_gives_the_same_bits(threads):
     for first, second in zip(results(residual), results(residual), strict=True):
         np.testing.assert_array_equal(first, second)
@@ -79,7 +86,9 @@ def test_changed_statistics_reach_the_weights_they_were_folded_into():
 def test_images_are_transposed_only_on_the_way_in_and_out():
     y, kernels = built(residual), Counter()
     executor.set_timing_listener(
-        lambda steps, _: kernels.update(step.kernel for step in steps if step.operands[0].rows)
+        lambda steps, _: kernels.update(
+            step.kernel for step in steps if type(step) is Instruction and step.operands[0].rows
+        )
     )
     try:
         y.eval(DATA)

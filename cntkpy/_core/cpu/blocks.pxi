@@ -29,6 +29,7 @@ cdef struct Block:
 cdef struct Space:
     # The index space of a call, outermost axis first; a block spans the last two axes.
     Py_ssize_t rank
+    uint32_t uncached  # a bit for each result that is written past the caches
     Py_ssize_t shape[MAX_AXES]
     Py_ssize_t strides[MAX_AXES][MAX_OPERANDS]
 
@@ -108,7 +109,7 @@ cdef double survey(Space* space, const Call* call) noexcept nogil:
                 position -= 1
             move_axis(space, rank, position, count)
             rank += 1
-    space.rank = min(rank, 1)
+    space.rank, space.uncached = min(rank, 1), 0
     for axis in range(1, rank):
         joined = True
         for i in range(count):
@@ -165,7 +166,9 @@ cdef void run_block(
         if i >= call.count:
             continue
         corner = origins[i] + row * down[i] + column * along[i]
-        if along[i] == 1 or block.columns == 1:
+        if space.uncached >> i & 1:
+            scattered = True
+        elif along[i] == 1 or block.columns == 1:
             slot.data, slot.row_stride = corner, down[i]
         elif i < results:
             scattered = True
@@ -179,8 +182,10 @@ cdef void run_block(
         scalar_loops[step[0]](&slots[step[1]], &slots[step[2]], &slots[step[3]], &slots[step[4]], block)
         step += STEP_LENGTH
     for i in range(results if scattered else 0):
-        if along[i] != 1:
-            corner = origins[i] + row * down[i] + column * along[i]
-            for r in range(block.rows):
+        corner = origins[i] + row * down[i] + column * along[i]
+        for r in range(block.rows):
+            if space.uncached >> i & 1:
+                copy_past_caches(corner + r * down[i], slots[i].data + r * width, block.columns)
+            elif along[i] != 1:
                 for c in range(block.columns):
                     corner[r * down[i] + c * along[i]] = slots[i].data[r * width + c]

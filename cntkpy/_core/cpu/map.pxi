@@ -2,6 +2,7 @@
 
 cdef enum:
     LEAST_MAP_WORK = 24576  # elements times steps and operands, for one thread
+    LEAST_UNCACHED_BYTES = 32 << 20
 
 cdef struct MapJob:
     const Call* call
@@ -42,6 +43,8 @@ cdef void map_share(void* argument, Share* share) noexcept nogil:
                     return
             row += block.rows
             line += block.rows
+    if space.uncached:
+        finish_stores_past_caches()
 
 
 cdef int map_kernel(const Call* call, Team* team) noexcept nogil:
@@ -61,21 +64,32 @@ cdef int map_kernel(const Call* call, Team* team) noexcept nogil:
     for i in range(call.count):
         transposed |= space.strides[last - 1][i] == 1 and space.strides[last][i] > 1
     job.call, job.block = call, block_for(space)
+    if size * sizeof(real) >= LEAST_UNCACHED_BYTES and space.shape[last] >= BLOCK_SIZE // 4 and not transposed:
+        for i in range(call.options[RESULT_COUNT]):
+            space.uncached |= <uint32_t>(space.strides[last][i] == 1 and not is_input(call, i)) << i
     if transposed and space.shape[last] > 2 * LANES:
         job.block.columns, job.block.rows = 2 * LANES, BLOCK_VECTORS // 2
-    elif call.options[STEP_COUNT] == 1 and streams(space, call.count):
+    elif call.options[STEP_COUNT] == 1 and not space.uncached and streams(space, call.count):
         job.block.columns = min(space.shape[last], 16 * BLOCK_SIZE)
-        job.block.rows = 16 * BLOCK_SIZE // job.block.columns
+        job.block.rows = min(16 * BLOCK_SIZE // job.block.columns, <Py_ssize_t>BLOCK_VECTORS)
     team.run(team, map_share, &job, shares_for(team, size * (call.options[STEP_COUNT] + call.count), LEAST_MAP_WORK))
     return 0
 
 
+cdef inline bint is_input(const Call* call, Py_ssize_t result) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(call.options[RESULT_COUNT], call.count):
+        if call.operands[i].data == call.operands[result].data:
+            return True
+    return False
+
+
 cdef inline bint streams(const Space* space, Py_ssize_t count) noexcept nogil:
-    """Whether no operand needs more than one vector of a register, so that blocks may be of any size."""
+    """Whether no operand needs more than one vector of a register for each row, so that rows may be of any length."""
     cdef Py_ssize_t i, along
     for i in range(count):
         along = space.strides[space.rank - 1][i]
-        if along != 1 and (i == 0 or along or space.strides[space.rank - 2][i]):
+        if along != 1 and (i == 0 or along):
             return False
     return True
 

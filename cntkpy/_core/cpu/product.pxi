@@ -5,11 +5,12 @@
 
 cdef enum:
     MOST_DEPTH = 512
+    BAND_TILES = 8
+    NEAR_BYTES = 2 << 20  # beyond this, a and c are fetched ahead
     GROUP_BYTES = 393216  # the panels in use at one time: well within L2
     LEAST_PRODUCT_WORK = 150000
     PARTIAL_BYTES = SCRATCH_BYTES // 2  # the end of the caller's scratch, which panels leave free
     LEAST_BLAS_SIDE = 256
-    LEAST_BLAS_WORK = 1 << 30
 
 cdef struct ProductJob:
     Gemm gemm
@@ -42,6 +43,22 @@ cdef void pack_panel(
     )
 
 
+cdef void pack_band(
+    real* target, const real* a, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t rows, Py_ssize_t first
+) noexcept nogil:
+    """Copy the rows of some tiles from a transposed a, using whole cache lines of it. The last tile must be full."""
+    cdef Py_ssize_t starts[BAND_TILES + 1]
+    cdef const real* line
+    cdef Py_ssize_t i, tile, tiles = ceil_div(rows, TILE_ROWS), count = min(<Py_ssize_t>BAND_TILES, tiles - first)
+    for tile in range(count + 1):
+        starts[tile] = rows * (first + tile) // tiles
+    for i in range(depth):
+        line = a + i * stride
+        prefetch_matrix(line + 16 * stride + starts[0], 0, 1, (BAND_TILES + 2) * TILE_ROWS)
+        for tile in range(count):
+            memcpy(target + (tile * (depth + 2) + i) * TILE_ROWS, line + starts[tile], TILE_ROWS * sizeof(real))
+
+
 cdef void multiply_group(
     const ProductJob* job, Share* share, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first_panel,
     Py_ssize_t panels, Py_ssize_t inner, Py_ssize_t depth,
@@ -51,7 +68,9 @@ cdef void multiply_group(
     cdef Py_ssize_t columns[65]
     cdef Py_ssize_t strides[64]
     cdef const real* sources[64]
-    cdef Py_ssize_t p, i, width, row = start, rows, tiles = ceil_div(stop - start, TILE_ROWS)
+    cdef bint is_far = g.m * (g.n + g.k) * sizeof(real) > NEAR_BYTES
+    cdef Py_ssize_t p, number, width, row, next_row = start, tiles = ceil_div(stop - start, TILE_ROWS)
+    cdef Py_ssize_t part = ceil_div(depth, panels)
     cdef real* spare = <real*>share.scratch
     cdef Tile tile
     for p in range(panels + 1):
@@ -68,23 +87,25 @@ cdef void multiply_group(
             spare += depth * width
     tile.depth, tile.c_row, tile.alpha = depth, g.c_row, <real>g.alpha
     tile.d_row, tile.beta = (g.c_row if inner else g.d_row), <real>(1 if inner else g.beta)
-    while tiles:
-        # The last few tiles share their rows out evenly: a tile of one row is far slower than its share.
-        rows = TILE_ROWS if tiles > 3 else ceil_div(stop - row, tiles)
+    # Sharing the rows out evenly leaves no tile with just one, which would be far slower than its share.
+    for number in range(tiles):
+        row, next_row = next_row, start + (stop - start) * (number + 1) // tiles
         tile.a, tile.a_row, tile.a_column = <real*>g.a + row * g.a_row + inner * g.a_column, g.a_row, g.a_column
-        if g.a_row == 1 and g.a_column > 2 * LANES and panels > 1:
-            for i in range(depth):
-                copy_reals(spare + i * 8, tile.a + i * g.a_column, rows)
-            tile.a, tile.a_column = spare, 8
+        if g.a_row == 1 and g.a_column > 2 * LANES and panels > 1 and tiles >= TILE_ROWS:
+            if number % BAND_TILES == 0:
+                pack_band(spare, <real*>g.a + start + inner * g.a_column, g.a_column, depth, stop - start, number)
+            tile.a, tile.a_column = spare + number % BAND_TILES * (depth + 2) * TILE_ROWS, TILE_ROWS
         for p in range(panels):
             tile.b, tile.b_row = sources[p], strides[p]
             tile.c = <real*>g.c + row * g.c_row + columns[p]
             tile.d = tile.c if inner else <real*>NULL if g.d == NULL else <real*>g.d + row * g.d_row + columns[p]
             tile.last_lanes = min(<Py_ssize_t>LANES, g.n - columns[p + 1] + LANES)
-            run_tile(&tile, rows, (columns[p + 1] - columns[p]) // LANES)
-        row += rows
-        tiles -= 1
-        if tiles % 256 == 255 and share.team.interrupted(share.team):
+            if is_far:
+                prefetch_matrix(tile.c, g.c_row, TILE_ROWS, columns[p + 1] - columns[p])
+            if is_far and tile.a_column == 1:
+                prefetch_matrix(tile.a + (next_row - row) * g.a_row + p * part, g.a_row, TILE_ROWS, part)
+            run_tile(&tile, next_row - row, (columns[p + 1] - columns[p]) // LANES)
+        if number % 256 == 255 and share.team.interrupted(share.team):
             return
 
 
@@ -92,7 +113,9 @@ cdef void product_share(void* argument, Share* share) noexcept nogil:
     cdef const ProductJob* job = <ProductJob*>argument
     cdef const Gemm* g = &job.gemm
     cdef Py_ssize_t start = 0, stop = g.m, panel = 0, last = job.panels, inner, count
-    cdef Py_ssize_t depth = g.k if g.k <= MOST_DEPTH else ceil_div(g.k, ceil_div(g.k, MOST_DEPTH))
+    # A transposed a is copied for each group, so its groups are wider and less deep.
+    cdef Py_ssize_t deepest = MOST_DEPTH // 2 if g.a_row == 1 and g.m > 1 else MOST_DEPTH
+    cdef Py_ssize_t depth = g.k if g.k <= deepest else ceil_div(g.k, ceil_div(g.k, deepest))
     cdef Py_ssize_t group = min(64, GROUP_BYTES // (max(depth, 1) * TILE_VECTORS * LANES * <Py_ssize_t>sizeof(real)))
     if job.by_rows:
         start, stop = share_start(share, g.m), share_stop(share, g.m)
@@ -137,14 +160,19 @@ cdef void add_partials(void* argument, Share* share) noexcept nogil:
             add_scaled(<real*>g.c + row * g.c_row, partial_product(g, share, index) + row * g.n, 1, g.n)
 
 
+cdef inline bint suits_blas(const Gemm* g, const Team* team) noexcept nogil:
+    """The tiles outrun BLAS for longest with AVX-512 and few threads, since each thread reads all of one operand."""
+    cdef double least = 2.0**33 if sizeof(vec) == 64 and team.threads <= 4 else 2.0**30
+    return team.threads == team.owners and min(g.m, g.n, g.k) >= LEAST_BLAS_SIDE and <double>g.m * g.n * g.k >= least
+
+
 cdef void multiply(const Gemm* g, bint packed, Team* team) noexcept nogil:
     cdef ProductJob job
     cdef Py_ssize_t shares
     if g.m == 0 or g.n == 0:
         return
-    if not packed and min(g.m, g.n, g.k) >= LEAST_BLAS_SIDE and <double>g.m * g.n * g.k >= LEAST_BLAS_WORK:
-        if team.blas(team, g, sizeof(real)):
-            return
+    if not packed and suits_blas(g, team) and team.blas(team, g, sizeof(real)):
+        return
     if not packed and multiply_by_dots(g, team, LEAST_PRODUCT_WORK):
         return
     job.gemm, job.packed = g[0], packed
@@ -153,7 +181,7 @@ cdef void multiply(const Gemm* g, bint packed, Team* team) noexcept nogil:
         job.gemm.m, job.gemm.n, job.gemm.a, job.gemm.b, job.gemm.a_column = 1, g.m, g.b, g.a, g.b_row
         job.gemm.b_row, job.gemm.b_column = g.a_column, 1
         g = &job.gemm
-    choose_panels(&job, team.threads)
+    choose_panels(&job, team.owners if packed else team.threads)
     # Few rows cost nearly as much as a whole tile, since reading b bounds them.
     shares = shares_for(team, <double>max(g.m, TILE_ROWS) * job.vectors * LANES * g.k, LEAST_PRODUCT_WORK)
     if shares > 1 and not packed and g.b_column == 1 and g.k >= 4 * shares * max(g.m, 32) and g.k * g.n >= 65536:
@@ -228,7 +256,7 @@ cdef int pack_kernel(const Call* call, Team* team) noexcept nogil:
     cdef ProductJob job
     job.gemm.k, job.gemm.n, job.gemm.c = b.shape[0], b.shape[1], call.operands[0].data
     job.gemm.b, job.gemm.b_row, job.gemm.b_column = b.data, b.strides[0], b.strides[1]
-    choose_panels(&job, team.threads)
+    choose_panels(&job, team.owners)
     team.run(team, pack_share, &job, shares_for(team, b.size * TILE_ROWS, LEAST_PRODUCT_WORK))
     return 0
 

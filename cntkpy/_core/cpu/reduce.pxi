@@ -72,6 +72,7 @@ cdef inline void fold_columns(Combine combine, vec neutral, vec* partial, const 
     for row in range(block.rows):
         p, left, total = slot.data + row * slot.row_stride, block.columns, neutral
         while left >= 4 * LANES:
+            prefetch_matrix(p + BLOCK_SIZE, 0, 1, 4 * LANES)
             total = combine(
                 total,
                 combine(combine(load(p), load(p + advance)), combine(load(p + 2 * advance), load(p + 3 * advance))),
@@ -217,6 +218,8 @@ cdef int reduce_kernel(const Call* call, Team* team) noexcept nogil:
             job.chunk_size = FOLDS_BEFORE_FLUSH
         elif job.chunk_size < BLOCK_SIZE:
             job.tile_size = BLOCK_VECTORS
+        else:
+            job.chunk_size = 4 * BLOCK_SIZE
     job.tiles = job.tiles_per_line = ceil_div(kept, job.tile_size)
     job.chunks = job.chunks_per_line = ceil_div(folded, job.chunk_size)
     for axis in range(space.rank - 2):

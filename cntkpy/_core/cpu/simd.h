@@ -60,12 +60,25 @@ static const vec one = splat(1);
 #define truth(condition) when(condition, one, zero)
 #define lane(vector, index) ((vector)[index])
 #define prefetch(address) __builtin_prefetch(address)
+#define prefetch_far(address) __builtin_prefetch(address, 0, 2)
 
 template <size_t... i> SIMD bits lane_numbers(std::index_sequence<i...>) { return bits{i...}; }
 SIMD bits first_lanes(int count) { return (bits)(lane_numbers(all_lanes()) < (lane_bits)count); }
 
 SIMD vec load(const real* from) { vec v; memcpy(&v, from, sizeof v); return v; }
 SIMD void store(real* to, vec v) { memcpy(to, &v, sizeof v); }
+
+#if defined(__AVX2__)
+#if defined(__AVX512F__)
+#define store_past_caches TYPED(_mm512_stream)
+#else
+#define store_past_caches TYPED(_mm256_stream)
+#endif
+#define finish_stores_past_caches _mm_sfence
+#else
+#define store_past_caches store
+#define finish_stores_past_caches()
+#endif
 
 // The first `count` lanes, 0 to LANES; the others load as zero and their memory is not touched.
 #if defined(__AVX512F__)

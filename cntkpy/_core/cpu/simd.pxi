@@ -14,6 +14,7 @@ cdef extern from "cpu/simd.h" nogil:
     vec splat(double)
     real lane(vec, int)
     void prefetch(const void*)
+    void prefetch_far(const void*)
     bits lt(vec, vec)
     bits le(vec, vec)
     bits eq(vec, vec)
@@ -24,6 +25,8 @@ cdef extern from "cpu/simd.h" nogil:
     vec load(const real*)
     vec load_first(const real*, int)
     void store(real*, vec)
+    void store_past_caches(real*, vec)
+    void finish_stores_past_caches()
     void store_first(real*, vec, int)
     vec zip_low(vec, vec)
     vec zip_high(vec, vec)
@@ -54,6 +57,14 @@ cdef inline void store_up_to(real* target, vec value, Py_ssize_t count) noexcept
         store_first(target, value, count)
 
 
+cdef inline void prefetch_matrix(const real* data, Py_ssize_t stride, int rows, Py_ssize_t columns) noexcept nogil:
+    cdef Py_ssize_t row, column = 0
+    while column < columns:
+        for row in range(rows):
+            prefetch_far(data + row * stride + column)
+        column += 64 // sizeof(real)
+
+
 cdef inline void copy_reals(real* target, const real* source, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i = 0
     while i + LANES <= count:
@@ -61,6 +72,17 @@ cdef inline void copy_reals(real* target, const real* source, Py_ssize_t count) 
         i += LANES
     if i < count:
         store_first(target + i, load_first(source + i, count - i), count - i)
+
+
+cdef inline void copy_past_caches(real* target, const real* source, Py_ssize_t count) noexcept nogil:
+    """Whole cache lines are written without being read first, which saves a third of a copy's traffic."""
+    cdef Py_ssize_t i = min(count, <Py_ssize_t>(-<size_t>target % 64 // sizeof(real)))
+    cdef Py_ssize_t stop = count - (count - i) % (64 // sizeof(real))
+    copy_reals(target, source, i)
+    while i < stop:
+        store_past_caches(target + i, load(source + i))
+        i += LANES
+    copy_reals(target + stop, source + stop, count - stop)
 
 
 cdef inline void add_scaled(real* target, const real* source, real scale, Py_ssize_t count) noexcept nogil:
