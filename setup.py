@@ -3,6 +3,7 @@
 import os
 import platform
 import runpy
+import sysconfig
 from pathlib import Path
 
 import numpy
@@ -24,7 +25,8 @@ FLAGS = [
     "-fno-strict-aliasing",
 ]
 LEVELS = {"baseline": []}
-if platform.machine().lower() in ("x86_64", "amd64"):
+# The platform that is built for, which need not be this one. A universal Python on macOS names none.
+if (sysconfig.get_platform().replace("universal2", platform.machine())).endswith("x86_64"):
     LEVELS["avx2"] = ["-mavx2", "-mfma"]
     LEVELS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"]
 
