@@ -10,12 +10,15 @@ if [ ! -d "$arm" ]; then
   micromamba create --quiet --yes --prefix "$arm" --platform linux-aarch64 --channel conda-forge "python=$version"
 fi
 
+# An isolated build would take its tools for Arm too.
+python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"])' |
+  xargs python -m pip install --quiet
 # The wheel is built from the source archive, so that Arm objects never meet the checkout's.
 rm -rf "$arm/dist" "$arm/site"
 CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ CPPFLAGS="-I$arm/include/python$version" \
   LDSHARED="aarch64-linux-gnu-g++ -shared" LDCXXSHARED="aarch64-linux-gnu-g++ -shared" \
   _PYTHON_HOST_PLATFORM=linux-aarch64 SETUPTOOLS_EXT_SUFFIX=.so \
-  python -m build --outdir "$arm/dist" > "$arm/build.log" 2>&1 || { tail -n 50 "$arm/build.log"; exit 1; }
+  python -m build --no-isolation --outdir "$arm/dist" > "$arm/build.log" 2>&1 || { tail -n 50 "$arm/build.log"; exit 1; }
 python -m pip install --quiet --no-compile --target "$arm/site" --only-binary :all: \
   --platform linux_aarch64 --platform manylinux2014_aarch64 --platform manylinux_2_28_aarch64 \
   "$(echo "$arm"/dist/*.whl)[test]"
