@@ -5,20 +5,14 @@ import sys
 from collections.abc import Sequence
 
 from cntkpy.cli import convert, demo, inspect, run
+from cntkpy.cli.commands import add_commands
 
 COMMANDS = {"convert": convert, "demo": demo, "inspect": inspect, "run": run}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="cntkpy", description="The successor of Microsoft's CNTK.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in COMMANDS.items():
-        text = module.__doc__ or ""
-        command = commands.add_parser(
-            name, help=text.splitlines()[0], description=text, formatter_class=argparse.RawDescriptionHelpFormatter
-        )
-        command.set_defaults(run=module.run)
-        module.add_arguments(command)
+    add_commands(parser, COMMANDS)
     options = parser.parse_args(arguments)
     try:
         return options.run(options) or 0
