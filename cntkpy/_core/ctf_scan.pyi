@@ -6,6 +6,7 @@ import numpy as np
 
 MAX_LINE_BYTES: int
 MAX_PADDING: int
+MAX_FIELDS: int
 
 class FaultKind(IntEnum):
     BAD_START = ...
@@ -48,7 +49,24 @@ class Indexer(Scanner):
     ) -> None: ...
     def results(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | bytes]: ...
 
+class _Field(TypedDict):
+    name: bytes
+    line: int
+    sequences: int
+    sparse_samples: int
+    largest_index: int
+    widths: dict[int, int]
+
+class Surveyor(Indexer):
+    fields: list[_Field]
+    sequences: int
+    overflow_line: int
+    is_renumbered: bool
+    def __init__(self, ids: Ids, with_words: bool, sizing_field: bytes, chunk_bytes: int) -> None: ...
+
 class Parser(Scanner):
+    thorough: bool
+    strict: bool
     count: int
     total_size: int
     padded_samples: int

@@ -313,12 +313,14 @@ cdef struct Stream:
 cdef class Parser(Scanner):
     """Parses one chunk. A sequence with a fault is left without samples.
 
-    A stream is (field, dim, is_sparse). `sequences`, `lines` and `text_bytes` describe the chunk.
+    A stream is (field, dim, is_sparse). `sequences`, `lines` and `text_bytes` describe the chunk. A `thorough` parser
+    records the fault of each field and line, not one for each sequence. A `strict` one pads no sample.
     """
 
     cdef vector[Stream] streams
     cdef vector[string] names
     cdef list arrays
+    cdef public bint thorough, strict
     cdef bint is_double, is_broken
     cdef int64_t padding
     cdef Fault fault  # that broke the open sequence
@@ -367,19 +369,27 @@ cdef class Parser(Scanner):
         return 0
 
     cdef int report_start(self, FaultKind kind, Text at) except -1 nogil:
-        # The indexer has counted these.
+        # Otherwise the indexer has counted these.
+        return self.report(kind, at, -1) if self.thorough else 0
+
+    cdef int break_sequence(self, Fault fault) except -1 nogil:
+        if self.thorough:
+            self.faults.push_back(fault)
+        elif not self.is_broken:
+            self.fault = fault
+        self.is_broken = True
         return 0
 
-    cdef Text fail(self, FaultKind kind, Text at, int stream) noexcept nogil:
-        self.is_broken = True
-        self.fault = Fault(kind, self.line, self.line_offset, at - self.line_start, stream)
+    cdef Text fail(self, FaultKind kind, Text at, int stream) except? NULL nogil:
+        self.break_sequence(Fault(kind, self.line, self.line_offset, at - self.line_start, stream))
         return NULL
 
     cdef int on_fields(self, Text at, Text end) except -1 nogil:
         cdef size_t number
         cdef Stream* stream
-        while at != end and not self.is_broken:
-            at += 1
+        cdef Text field
+        while at != end and (self.thorough or not self.is_broken):
+            at = field = at + 1
             for number in range(self.names.size()):
                 if has_name(at, end, self.names[number]):
                     break
@@ -391,7 +401,8 @@ cdef class Parser(Scanner):
             stream = &self.streams[number]
             if stream.last_line == self.line:
                 self.fail(REPEATED_STREAM, at, number)
-                break
+                at = skip_field(at, end)
+                continue
             stream.last_line = self.line
             at += self.names[number].size()
             if stream.is_sparse:
@@ -405,26 +416,26 @@ cdef class Parser(Scanner):
             else:
                 at = read_dense(self, number, at, end, <float*>NULL)
             stream.samples += 1
+            if at == NULL:
+                at = skip_field(field, end)
         return 0
 
     cdef int on_sequence(self) except -1 nogil:
         cdef size_t number
         cdef Stream* stream
         cdef int64_t longest = 0
-        if self.size and not self.is_broken:
+        if self.size and (self.thorough or not self.is_broken):
             for number in range(self.streams.size()):
                 stream = &self.streams[number]
                 longest = max(longest, stream.samples - stream.kept_samples)
-                if stream.samples == stream.kept_samples and not self.is_broken:
-                    self.fault = Fault(MISSING_STREAM, self.first_line, self.first_offset, 0, number)
-                    self.is_broken = True
+                if stream.samples == stream.kept_samples:
+                    self.break_sequence(Fault(MISSING_STREAM, self.first_line, self.first_offset, 0, number))
             if longest < self.size and not self.is_broken:
-                self.fault = Fault(NO_LONGEST_STREAM, self.first_line, self.first_offset, 0, -1)
-                self.is_broken = True
+                self.break_sequence(Fault(NO_LONGEST_STREAM, self.first_line, self.first_offset, 0, -1))
         if self.size:
             self.count += 1
             self.total_size += self.size
-            if self.is_broken:
+            if self.is_broken and not self.thorough:
                 self.faults.push_back(self.fault)
         for number in range(self.streams.size()):
             stream = &self.streams[number]
@@ -479,7 +490,7 @@ cdef inline Text read_dense(Parser parser, int number, Text at, Text end, real* 
         at = after
         count += 1
     if count < dim:
-        if parser.unterminated and at == end:
+        if parser.strict or (parser.unterminated and at == end):
             return parser.fail(CUT_SHORT, field, number)
         if parser.padding + dim - count > MAX_PADDING:
             return parser.fail(TOO_MUCH_PADDING, field, number)
@@ -527,3 +538,6 @@ cdef inline Text read_sparse(Parser parser, int number, Text at, real* values) e
     stream.values = count
     (<int64_t*>stream.indptr.items)[stream.samples + 1] = count
     return at
+
+
+include "ctf_survey.pxi"

@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from cntkpy.cli import convert, demo, inspect, run
+from cntkpy.cli import convert, data, demo, inspect, run
 from cntkpy.cli.commands import add_commands
 
-COMMANDS = {"convert": convert, "demo": demo, "inspect": inspect, "run": run}
+COMMANDS = {"convert": convert, "data": data, "demo": demo, "inspect": inspect, "run": run}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

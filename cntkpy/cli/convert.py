@@ -2,6 +2,8 @@
 
 OUT is written as ONNX if its name ends in .onnx. Both models are then given the same random minibatch; an ONNX result
 runs in ONNX Runtime. The exit status is 1 if an output differs by more than the tolerance.
+
+Example: cntkpy convert resnet.dnn resnet.onnx --outputs z
 """
 
 import argparse
@@ -104,7 +106,7 @@ def run(options: argparse.Namespace) -> int:
     if (has_onnx_name(options.model) or has_onnx_name(options.out)) and not all(
         map(find_spec, ("onnx", "onnxruntime"))
     ):
-        raise ValueError("converting ONNX files needs two more packages: pip install 'cntkpy[onnx]'")
+        raise ValueError("converting ONNX files needs two more packages: pip install onnx onnxruntime")
     model = Function.load(options.model)
     if options.outputs:
         model = combine([_chosen(model, name) for name in options.outputs])

@@ -1,15 +1,18 @@
 """Describe a model file: its inputs, outputs, layers and parameters.
 
 It reads CNTK's v2 and legacy files, whatever their names, and ONNX files whose names end in .onnx.
+
+Example: cntkpy inspect resnet.model --draw resnet.svg
 """
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from math import prod
 
 from cntkpy._graph.function import Function
 from cntkpy._graph.variables import Variable
 from cntkpy._graph.walk import calls_under, flow_of
+from cntkpy.cli.listing import table
 from cntkpy.logging import plot
 
 
@@ -17,16 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("--all", action="store_true", help="also list the operations that have no name or parameters")
     parser.add_argument("--draw", metavar="FILE", help="draw the graph in a .dot, .svg, .pdf or .png file")
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
-
-
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, *([_printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join([title, *(f"  {'  '.join(map(str.ljust, line, widths))}".rstrip() for line in lines)]) + "\n"
 
 
 def _shape(variable: Variable) -> str:
@@ -43,7 +36,7 @@ def _variables(title: str, variables: Iterable[Variable]) -> str:
         )
         for x in variables
     ]
-    return _table(title, ("name", "shape", "dynamic axes", "type"), rows)
+    return table(title, ("name", "shape", "dynamic axes", "type"), rows)
 
 
 def _size(variables: Iterable[Variable]) -> int:
@@ -67,7 +60,7 @@ def describe(model: Function, lists_all: bool = False) -> str:
         [
             _variables("Inputs", model.arguments),
             _variables("Outputs", model.outputs),
-            _table("Layers", ("name", "operation", "shape", "parameters"), rows),
+            table("Layers", ("name", "operation", "shape", "parameters"), rows),
             f"{_size(parameters):,} parameters in {len(parameters):,} tensors; {_size(model.constants):,} constants",
         ]
     )

@@ -1,7 +1,9 @@
 """Run a Python script that was written for CNTK.
 
 In the script and in all that it imports, `import cntk` gives cntkpy. Whatever follows the script's name is the
-script's own: cntkpy run train.py --epochs 3
+script's own.
+
+Example: cntkpy run train.py --epochs 3
 """
 
 import argparse

@@ -136,7 +136,7 @@ class BinaryCorpus(ChunkedCorpus):
                     rows = (summed_duplicates(rows) if unsorted else rows).astype(stream.dtype)
                 else:
                     rows, starts, at = unpack_dense(content, at, count, stored.dim, stored.dtype)
-                    rows = rows.astype(stream.dtype, copy=False)
+                    rows = rows.reshape(-1, stored.dim).astype(stream.dtype, copy=False)
             except Damage as damage:
                 member, cause = damage.args
                 place = f"sequence {first + member}, stream {stored.name!r} of dimension {stored.dim}"

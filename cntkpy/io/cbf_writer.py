@@ -3,7 +3,7 @@
 import os
 import uuid
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -97,9 +97,11 @@ class CBFWriter:
 
     def write(self, data: Mapping[Any, Any]) -> None:
         """Append sequences: a minibatch, or a dictionary like those of `UserDeserializer.get_chunk`."""
+        self._write_columns(*columns_of(data, self._streams))
+
+    def _write_columns(self, columns: Sequence[Column], sizes: np.ndarray) -> None:
         if self._file.closed:
             raise ValueError(f"the writer of {self._path} is closed")
-        columns, sizes = columns_of(data, self._streams)
         parts = [_counts(sizes), *map(_encoded, columns, self._streams)]
         offsets = 4 * np.sum([part.starts for part in parts], axis=0)
         if np.diff(offsets).max(initial=0) > MAX_CHUNK_BYTES:

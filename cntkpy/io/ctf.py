@@ -26,6 +26,11 @@ from cntkpy.io.files import DataFile
 from cntkpy.io.streams import StreamConfiguration, StreamInformation, check_streams, named_definitions
 
 
+def check_field(field: str) -> None:
+    if not re.fullmatch(r"[^#|\x00- ][^|\x00- ]*", field):
+        raise ValueError(f"{field!r} cannot name a field: it has a blank or a bar, or starts with '#'")
+
+
 class CTFDeserializer(Deserializer):
     """Reads a file in CNTK's text format: lines such as ``7 |word 12:1 |weight 0.5``.
 
@@ -41,8 +46,7 @@ class CTFDeserializer(Deserializer):
         self.definitions = named_definitions(streams)
         self.fields = [each.get("stream_alias") or name for name, each in self.definitions.items()]
         for field in self.fields:
-            if not re.fullmatch(r"[^#|\x00- ][^|\x00- ]*", field):
-                raise ValueError(f"{field!r} cannot name a field: it has a blank or a bar, or starts with '#'")
+            check_field(field)
         if len(set(self.fields)) < len(self.fields):
             raise ValueError(f"two streams cannot share a field: {self.fields}")
         check_streams(self.stream_infos(np.dtype(np.float32)))
@@ -64,7 +68,7 @@ class CTFDeserializer(Deserializer):
         return TextCorpus(self, options)
 
 
-def _data_start(file: DataFile) -> tuple[int, int]:
+def data_start(file: DataFile) -> tuple[int, int]:
     """The offset and line number after the byte-order mark and white space that open a file."""
     head = file.read(0, min(file.size, 4096)).tobytes()
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -90,7 +94,7 @@ class TextCorpus(ChunkedCorpus):
 
         ids = Ids.IGNORED if deserializer.get("skipSequenceIds") else Ids.UNDECIDED
         indexer = Indexer(ids, *self._rules, min(chunk_bytes, UNLIMITED), options.joined)
-        start, line = _data_start(file)
+        start, line = data_start(file)
         indexer.scan(file.descriptor, start, file.size, line)
         for fault in indexer.faults:
             # Skipping a line would not settle either.
@@ -120,14 +124,22 @@ class TextCorpus(ChunkedCorpus):
             return Chunk([], faults)
         if (parser.count, parser.total_size) != (last - first, self.sizes[first:last].sum()):
             raise self._file.changed()
-        columns = []
-        for stream, (starts, indptr, indices, values, unsorted) in zip(self.streams, parser.results(), strict=True):
-            rows: np.ndarray | SparseRows = values
-            if stream.is_sparse:
-                rows = SparseRows(indptr, indices, values, stream.dim)
-                rows = summed_duplicates(rows) if unsorted else rows
-            columns.append(Column(rows, None if starts[-1] == parser.count and not faults else starts))
-        return Chunk(columns, faults, self._wording.padding(parser.first_padded) if parser.padded_samples else "")
+        note = self._wording.padding(parser.first_padded) if parser.padded_samples else ""
+        return Chunk(parsed_columns(parser, self.streams, bool(faults)), faults, note)
+
+
+def parsed_columns(parser: Parser, streams: list[StreamInformation], has_gaps: bool) -> list[Column]:
+    """`has_gaps` says that faults may have left some sequences without samples."""
+    columns = []
+    for stream, (starts, indptr, indices, values, unsorted) in zip(streams, parser.results(), strict=True):
+        rows: np.ndarray | SparseRows
+        if stream.is_sparse:
+            rows = SparseRows(indptr, indices, values, stream.dim)
+            rows = summed_duplicates(rows) if unsorted else rows
+        else:
+            rows = values.reshape(-1, stream.dim)
+        columns.append(Column(rows, None if starts[-1] == parser.count and not has_gaps else starts))
+    return columns
 
 
 def _sample_text(sample: Any) -> str:

@@ -52,7 +52,7 @@ class FaultWording:
     def __init__(self, file: DataFile, streams: list[StreamInformation], fields: list[str]) -> None:
         self._file, self._streams, self._fields = file, streams, fields
 
-    def _line(self, offset: int) -> bytes:
+    def line_at(self, offset: int) -> bytes:
         """The line at `offset` with its line feed, or the start of a very long one."""
         count, left = 1024, self._file.size - offset
         while True:
@@ -62,7 +62,7 @@ class FaultWording:
             count *= 8
 
     def _names(self, offset: int) -> str:
-        names = re.findall(r"\|([^#|\s][^|\s]{0,40})", self._line(offset).decode(errors="replace"))
+        names = re.findall(r"\|([^#|\s][^|\s]{0,40})", self.line_at(offset).decode(errors="replace"))
         return ", ".join(map(repr, list(dict.fromkeys(names))[:20])) or "no fields"
 
     def _place(self, fault: Mapping[str, Any]) -> str:
@@ -73,10 +73,10 @@ class FaultWording:
         return f"{place}, stream {name!r}" + (f" (field {field!r})" if field != name else "")
 
     def _rest(self, fault: Mapping[str, Any]) -> str:
-        return self._line(fault["line_offset"])[fault["column"] :].decode(errors="replace").rstrip(" \t\r\n\x1a")
+        return self.line_at(fault["line_offset"])[fault["column"] :].decode(errors="replace").rstrip(" \t\r\n\x1a")
 
     def describe(self, fault: Mapping[str, Any]) -> str:
-        line = self._line(fault["line_offset"])
+        line = self.line_at(fault["line_offset"])
         cause = self._cause(fault)
         is_unfinished = fault["line_offset"] + len(line) == self._file.size and not line.endswith(b"\n")
         if b"\r" in line.strip(b" \t\r\n\x1a"):

@@ -1,0 +1,228 @@
+"""Delimited tables as streams: columns of numbers become dense samples, and a column of labels one-hot ones."""
+
+import argparse
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby
+
+import numpy as np
+
+from cntkpy._formats.tables import Dialect, Rows, Table, is_number
+from cntkpy._formats.textfile import excerpt, line_error, read_names
+from cntkpy._runtime.samples import SparseRows
+from cntkpy.cli.data.contents import PIECE_BYTES, Contents, Piece, only_faults, stream
+from cntkpy.io.columns import Column
+
+MAX_LINE_CHARACTERS = 1 << 26
+MAX_CLASSES = 1 << 24
+HINTS = "--delimiter and --decimal-point say how the file is written", "--header or --skip-lines passes over a heading"
+CLASS_NUMBER = re.compile(r"\+?([0-9]{1,7})([.,]0*)?|([0-9]\.[0-9]*[eE]\+0[0-6])")
+
+
+def _texts(path: str, skipped: int) -> Iterator[tuple[int, str]]:
+    """Runs of whole lines after the first `skipped`, each with the number of its first line."""
+    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+        line = 1
+        while text := file.read(PIECE_BYTES // 4 if line > skipped else 0) + file.readline(MAX_LINE_CHARACTERS):
+            if len(text) - text.rfind("\n") > MAX_LINE_CHARACTERS:
+                raise line_error(path, line + text.count("\n"), f"is longer than {MAX_LINE_CHARACTERS:,} characters")
+            if line > skipped:
+                yield line, text
+            line += text.count("\n")
+
+
+def _ranges(columns: Sequence[int]) -> list[range]:
+    runs = [[column for _, column in run] for _, run in groupby(enumerate(columns), lambda pair: pair[1] - pair[0])]
+    return [range(run[0], run[-1] + 1) for run in runs]
+
+
+def _class_number(label: str) -> int | None:
+    """For 3, 3.0 or, as NumPy saves it, 3.000e+00."""
+    match = CLASS_NUMBER.fullmatch(label)
+    number = float(match[1] or match[3]) if match else 0.5
+    return int(number) if number.is_integer() else None
+
+
+class TableContents(Contents):
+    format = "table"
+
+    def __init__(self, path: str, options: argparse.Namespace) -> None:
+        super().__init__(path)
+        self._skipped, self._dtype = options.skip_lines, np.dtype(options.precision or np.float32)
+        self._first = self._first_row(options)
+        self._cells = [cell.strip() for cell in self._first.fields(0)]
+        self._has_header = options.header
+        numbers = {name: self._columns("--numbers", text) for name, text in options.numbers}
+        self._labels = {name: self._column("--classes", text) for name, text in options.classes}
+        self._key = [self._column("--sequence", options.sequence)] if options.sequence else []
+        self._blank: list[int] = []
+        if not numbers:
+            numbers = self._other_columns()
+        names = [name for name, _ in [*(options.numbers or numbers.items()), *options.classes]]
+        if len(set(names)) < len(names) or not names:
+            raise ValueError(f"a table needs one or more streams with different names, not {names}")
+        self._numeric = sorted({*chain(*numbers.values())})
+        self._ranges = [_ranges(columns) for columns in numbers.values()]
+        if shared := {*self._numeric} & {*self._labels.values(), *self._key}:
+            raise ValueError(f"{path}: column {min(shared)} cannot be in --numbers and also hold labels or keys")
+        headings = [self._cells[column].replace(",", ".") for column in self._numeric]
+        self._has_header |= any(headings) and not any(is_number(cell) or cell.lower() == "nan" for cell in headings)
+        if self._has_header:
+            self.notes.append(f"Line {self._first.numbers[0]} is read as the header.")
+        for name, ranges in zip(numbers, self._ranges, strict=True):
+            self.streams.append(stream(name, False, len(numbers[name]), self._dtype))
+            spans = ", ".join(f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in ranges)
+            self.notes.append(f"{name!r} holds column{'s' * (len(numbers[name]) > 1)} {spans}.")
+        self._number_classes(dict(options.class_list), dict(options.dim))
+
+    def _first_row(self, options: argparse.Namespace) -> Rows:
+        for line, text in _texts(self.path, self._skipped):
+            for number, row in enumerate(text.split("\n"), line):
+                bare = re.sub(r'"[^"]*"', "x", row).strip(" ")
+                marks = (mark for mark in ";,|\t" if mark in bare and mark != options.decimal_point)
+                delimiter = (options.delimiter or ("\t" if "\t" in bare.strip() else next(marks, " "))).strip(" ")
+                if delimiter == options.decimal_point:
+                    raise ValueError(f"{delimiter!r} cannot be both the delimiter and the decimal point")
+                self._dialect = Dialect(delimiter or None, options.decimal_point, *HINTS)
+                if (rows := Rows(self.path, row, self._dialect, number)).texts:
+                    return rows
+        raise ValueError(f"{self.path}: holds no rows")
+
+    def _columns(self, option: str, text: str) -> list[int]:
+        """Numbers from 0, headings, and spans of either, parted by commas."""
+        if text in self._cells and not text.isdecimal():
+            return [self._column(option, text)]
+        columns: list[int] = []
+        for part in map(str.strip, text.split(",")):
+            ends = [part] if part in self._cells else part.split("-", 1)
+            first, last = self._column(option, ends[0]), self._column(option, ends[-1] or str(len(self._cells) - 1))
+            if last < first:
+                raise ValueError(f"{option}: {part!r} ends before it starts")
+            columns += range(first, last + 1)
+        return columns
+
+    def _column(self, option: str, text: str) -> int:
+        if text == "last" and text not in self._cells:
+            return len(self._cells) - 1
+        if text.isdecimal():
+            if int(text) >= len(self._cells):
+                raise self._first.error(0, f"has {len(self._cells)} columns, counted from 0; {option} asks for {text}")
+            return int(text)
+        self.check_names(option, [text], self._cells, "column")
+        if self._cells.count(text) > 1:
+            raise ValueError(f"{option}: {self.path} has several columns called {text!r}; give a number")
+        self._has_header = True
+        return self._cells.index(text)
+
+    def _other_columns(self) -> dict[str, list[int]]:
+        columns = [each for each in range(len(self._cells)) if each not in {*self._labels.values(), *self._key}]
+        # Spreadsheets end rows with delimiters. Such columns must stay empty.
+        while columns and not any(self._cells[columns[-1] :]):
+            self._blank.append(columns.pop())
+        if empty := [column for column in columns if not self._cells[column]]:
+            raise self._first.error(0, f"column {empty[0]} is empty; if it is a row index, leave it out of --numbers")
+        return {"features": columns} if columns else {}
+
+    def _number_classes(self, lists: dict[str, str], dims: dict[str, int]) -> None:
+        """Without a list, that takes a pass over the labels."""
+        self.check_names("--class-list", lists, list(self._labels), "--classes stream")
+        self.check_names("--dim", dims, list(self._labels), "--classes stream")
+        found: dict[str, set[str]] = {name: set() for name in self._labels if name not in lists}
+        for rows in self._rows() if found else ():
+            try:
+                table = rows.table([], [self._labels[name] for name in found], self._dtype)
+            except ValueError:
+                break  # The next pass reports it.
+            for (name, labels), column in zip(found.items(), table.labels, strict=True):
+                labels.update(column)
+                if len(labels) > MAX_CLASSES:
+                    raise ValueError(f"{self.path}: {name!r} has more than {MAX_CLASSES:,} classes")
+        self._lists, self._classes = lists, {name: read_names(path) for name, path in lists.items()}
+        for name, labels in found.items():
+            numbers = {label: _class_number(label) for label in labels - {""}}
+            self._classes[name] = {label: number for label, number in numbers.items() if number is not None}
+            if len(self._classes[name]) < len(numbers):
+                listed = self.class_lists[name] = sorted(numbers)
+                self._classes[name] = {label: number for number, label in enumerate(listed)}
+                shown = ", ".join(map(excerpt, listed[:10])) + ", ..." * (len(listed) > 10)
+                self.notes.append(f"The classes of {name!r}, from 0: {shown}.")
+            elif name not in dims:
+                self.notes.append(f"The dimension of {name!r} is its largest label plus 1; --dim {name}=N states it.")
+        for name in self._labels:
+            count = max(self._classes[name].values(), default=0) + 1
+            if dims.get(name, count) < count:
+                raise ValueError(f"--dim: {name!r} needs a dimension of at least {count}, not {dims[name]}")
+            self.streams.append(stream(name, True, dims.get(name, count), self._dtype))
+
+    def _rows(self) -> Iterator[Rows]:
+        for line, text in _texts(self.path, self._first.numbers[0] - (not self._has_header)):
+            if (rows := Rows(self.path, text, self._dialect, line, self._first)).texts:
+                yield rows
+
+    def text_layout(self) -> tuple[bool, int | None]:
+        return bool(self._key), None
+
+    def pieces(self) -> Iterator[Piece]:
+        ranges, words = [*chain(*self._ranges)], [*self._labels.values(), *self._blank, *self._key]
+        held: list[list[np.ndarray]] = []  # of the last sequence, which the next rows may continue
+        last_key, is_empty, is_unnumbered = None, True, False
+        for rows in self._rows():
+            is_empty = False
+            try:
+                table = rows.table(ranges, words, self._dtype)
+            except ValueError as error:
+                is_unnumbered = True
+                yield only_faults([*rows.faults(self._numeric, self._dtype)] or [error])
+                continue
+            arrays, faults = self._arrays(table)
+            if faults or is_unnumbered:
+                yield only_faults(() if is_unnumbered else faults)
+            elif not self._key:
+                yield self._piece(arrays, None)
+            else:
+                keys = table.labels[-1]
+                starts = np.flatnonzero(keys != np.append([last_key], keys[:-1]))
+                if len(starts):
+                    before = sum(len(each[0]) for each in held)
+                    held.append([array[: starts[-1]] for array in arrays])
+                    if before + starts[-1]:
+                        yield self._piece(_stacked(held), np.unique([0, *(before + starts)]))
+                    held, arrays = [], [array[starts[-1] :] for array in arrays]
+                held.append(arrays)
+                last_key = keys[-1]
+        if is_empty:
+            raise ValueError(f"{self.path}: holds no rows after line {self._first.numbers[0]}, which is no data")
+        if held:
+            arrays = _stacked(held)
+            yield self._piece(arrays, np.array([0, len(arrays[0])]))
+
+    def _arrays(self, table: Table) -> tuple[list[np.ndarray], list[ValueError]]:
+        """For each stream, its samples or their classes."""
+        blocks = iter(table.numbers)
+        arrays = [np.hstack([next(blocks) for _ in ranges]) for ranges in self._ranges]
+        faults: list[tuple[int, str]] = []
+        for (name, column), labels in zip(self._labels.items(), table.labels, strict=False):
+            classes = self._classes[name]
+            arrays.append(np.array([classes.get(label, -1) for label in labels.tolist()], np.int32))
+            for row in np.flatnonzero(arrays[-1] < 0):
+                unlisted = f"the label {excerpt(labels[row])} is not in {self._lists.get(name, 'the first reading')}"
+                faults.append((table.lines[row], unlisted if labels[row] else f"column {column} holds no label"))
+        for column, cells in zip(self._blank, table.labels[len(self._labels) :], strict=False):
+            faults += [
+                (line, f"column {column} is empty in the first row, not here") for line in table.lines[cells != ""]
+            ]
+        return arrays, [line_error(self.path, *fault) for fault in sorted(faults)]
+
+    def _piece(self, arrays: list[np.ndarray], starts: np.ndarray | None) -> Piece:
+        count = len(arrays[0])
+        columns = [
+            Column(SparseRows(np.arange(count + 1), array, np.ones(count, self._dtype), each.dim), starts)
+            if each.is_sparse
+            else Column(array, starts)
+            for each, array in zip(self.streams, arrays, strict=True)
+        ]
+        return Piece(columns, np.ones(count, np.int64) if starts is None else np.diff(starts))
+
+
+def _stacked(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(own) for own in zip(*parts, strict=True)]

@@ -1,0 +1,17 @@
+"""Users' names and aligned tables, for the terminal."""
+
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}" + "s" * (count != 1)
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join([title, *(f"  {'  '.join(map(str.ljust, line, widths))}".rstrip() for line in lines)]) + "\n"
