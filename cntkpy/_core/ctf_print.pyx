@@ -16,7 +16,7 @@ cdef enum:
 cdef double[LARGEST_POWER + 1] POWERS = [float(10**exponent) for exponent in range(LARGEST_POWER + 1)]
 cdef bytes PAIR_BYTES = "".join([f"{number:02}" for number in range(100)]).encode()
 cdef const char* PAIRS = PAIR_BYTES
-# Readers work in doubles and then round again, so the digits of a float keep this far from its neighbours' halfway mark.
+# Readers round twice, by way of a double, so the digits keep this far from the halfway mark between two floats.
 cdef double MARGIN = 2.0 ** -44
 
 

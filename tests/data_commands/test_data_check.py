@@ -10,7 +10,11 @@ from cntkpy import io
 from cntkpy.cli import main
 from cntkpy.cli.data import check, text
 
-CLEAN = "4 |word 12:1 |weight 0.5 1 |label 3:1 |# a comment\n4 |word 40:2 7:1 |weight -2 1e-3\n9 |weight 0 0 |word |label 0:1\n"
+CLEAN = """\
+4 |word 12:1 |weight 0.5 1 |label 3:1 |# a comment
+4 |word 40:2 7:1 |weight -2 1e-3
+9 |weight 0 0 |word |label 0:1
+"""
 
 
 def streams_in(report):

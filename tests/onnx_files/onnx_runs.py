@@ -2,12 +2,13 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 
 import cntkpy as C
 
 
 def session(path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])

@@ -8,6 +8,8 @@ from onnx_runs import check_return, run_exported
 import cntkpy as C
 from cntkpy.cli import convert, main
 
+pytest.importorskip("onnxruntime")
+
 MODELS = [
     "01_OneHidden.dnn",
     "LR_reg.dnn",
