@@ -35,7 +35,7 @@ class Operation:
         result_types: ``result_types(call, types, variables)`` gives the results' types, in place of a trial lowering.
         trial_unit: ``trial_unit(**attributes)`` gives a number of which open sizes must be a multiple for `lower`
             to succeed on stand-ins.
-        remembers_types: `lower` is slow, and its result's type follows from plain attributes and the operands' types.
+        remembers_types: Though it takes a context, its result's type follows from its attributes and operands' types.
     """
 
     name: str

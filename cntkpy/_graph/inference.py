@@ -75,14 +75,19 @@ def result_types(
     """The results' types, given the operands' types and the variables that they are outside of any block."""
     if call.operation.result_types:
         return call.operation.result_types(call, types, variables)
+    is_pure = call.operation.remembers_types or not call.operation.takes_context
     # Open sizes are left out, since inferring them changes parameters.
-    is_kept = call.operation.remembers_types and all(min(type.shape, default=1) > 0 for type in types)
+    is_kept = is_pure and all(min(type.shape, default=1) > 0 for type in types)
     key = (call.operation, repr(call.attributes), *types) if is_kept else None
+    if found := _remembered.get(key):
+        return list(found)
     try:
-        found = _remembered.get(key) or _result_types(call, types, variables, guess)
+        found = _result_types(call, types, variables, guess)
     except (TypeError, ValueError) as error:
         raise explain(call, error) from None
-    if is_kept and len(_remembered) < _MOST_REMEMBERED:
+    if is_kept:
+        if len(_remembered) >= _MOST_REMEMBERED:
+            _remembered.clear()
         _remembered[key] = found
     return list(found)
 

@@ -172,4 +172,4 @@ def complete_shapes(weights: Shape, x: Shape, **attributes: Any) -> list[Shape]:
     return [weights[:-rank] + kernel, (channels, *x[1:])]
 
 
-CONVOLUTION = Operation("Convolution", lower_convolution, complete_shapes, remembers_types=True)
+CONVOLUTION = Operation("Convolution", lower_convolution, complete_shapes)
