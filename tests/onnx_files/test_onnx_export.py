@@ -211,8 +211,8 @@ def test_free_sizes_stay_free(path):
 
 
 def test_a_mean_over_a_free_size(path):
-    function = C.reduce_mean(C.input_variable((C.FreeDimension, 3)), 0)
-    check_export(function, data_for(function), path)
+    x = C.input_variable((C.FreeDimension, 3))
+    check(C.reduce_mean(x, 0) + L.LayerNormalization()(x), path)
 
 
 def test_the_batch_axis_stays_free(path):

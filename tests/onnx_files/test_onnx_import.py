@@ -168,3 +168,16 @@ def test_models_from_pytorch(name, path):
         torch.onnx.export(module.eval(), (example,), path, input_names=["x"], dynamic_axes={"x": axes}, dynamo=False)
     function, _ = check_import(path)
     assert len(function.arguments[0].dynamic_axes) >= len(axes)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "positive = Greater(x, zero) divisor = Where(positive, two, three) whole = Div(seven, divisor)",
+        "scaled = Mul(x, ten) numbers = Cast<to=7>(scaled) whole = ReduceMean(numbers, last)",
+    ],
+)
+def test_integers_stay_whole(nodes, path):
+    numbers = {"zero": np.float32(0), "ten": np.float32(10), "two": 2, "three": 3, "seven": 7, "last": [-1]}
+    onnx.save(graph("float[N,3,4] x", f"{nodes} y = Cast<to=1>(whole)", **numbers), path)
+    check_import(path)

@@ -47,6 +47,16 @@ def _elementwise(compute: Operator, fold: Operator | None = None, takes_sizes: b
     return operator
 
 
+def _test(operator: Operator) -> Operator:
+    """Its result counts as whole numbers, whatever the operands are."""
+
+    def tested(r: Reader, a: Value, b: Value) -> Value:
+        result = operator(r, a, b)
+        return result._replace(is_integer=True) if isinstance(result, Tensor) else result
+
+    return tested
+
+
 def _sign(x: Any) -> Any:
     return ops.greater(x, 0) - ops.less(x, 0)
 
@@ -163,6 +173,7 @@ def _reduction(name: str, before: Operator | None = None, after: Operator | None
         x = r.tensor(x)
         x = _reduced(r, x.holding(before(x.variable)) if before else x, listed, name)
         x = x.holding(after(x.variable)) if after else x
+        x = x.holding(_truncated(x.variable)) if x.is_integer and (after or name in ("Mean", "LogSum")) else x
         return x if keepdims else squeeze(r, x, listed)
 
     return operator
@@ -321,3 +332,4 @@ OPERATORS: dict[str, Operator] = {
     "Softmax": _along_axis(ops.softmax),
     "TopK": _top_k,
 }
+OPERATORS |= {name: _test(OPERATORS[name]) for name in ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")}

@@ -15,8 +15,10 @@ def _primitive(name: str) -> ir.Primitive:
 
 
 # These are ONNX's operators, for which we have no kernels.
-FOREIGN = tuple(map(_primitive, ("matmul", "convolve_planes", "pool_planes", "pool_plane_regions", "normalize_planes")))
-_MATMUL, _CONV, _POOL, _REGIONS, _NORMALIZE = FOREIGN
+FOREIGN = tuple(
+    map(_primitive, ("matmul", "mean", "convolve_planes", "pool_planes", "pool_plane_regions", "normalize_planes"))
+)
+_MATMUL, _MEAN, _CONV, _POOL, _REGIONS, _NORMALIZE = FOREIGN
 
 
 def _planes(primitive: ir.Primitive, node: ir.Node, *inputs: ir.Node, **options: Any) -> ir.Node:
@@ -56,6 +58,16 @@ def _scale_channels(node: ir.Node, x: ir.Node, centre: ir.Node, factor: ir.Node,
         return (x - centre) * factor + offset
     scale, variance, epsilon = statistics
     return _planes(_NORMALIZE, node, channels_first(x), scale, offset, centre, variance, epsilon=epsilon)
+
+
+def _quotient(node: ir.Node, total: ir.Node, divisor: ir.Node) -> ir.Node:
+    """As a mean, it needs no arithmetic on a size that may be free."""
+    while divisor.op.kind is ir.Kind.VIEW:
+        divisor = divisor.inputs[0]
+    is_sum = total.op.name == "reduce" and total.options["fold"] == "sum" and not total.options["over_rows"]
+    if is_sum and divisor.op is LITERAL and float(divisor.options["text"]) == float(total.inputs[0].size // total.size):
+        return _MEAN(total.inputs[0], type=node.type, axes=total.options["axes"])
+    return node
 
 
 def _one_hot(node: ir.Node, positions: ir.Node, *others: ir.Node) -> ir.Node:
@@ -112,6 +124,7 @@ _RULES: dict[str, Callable[..., ir.Node]] = {
     "convolve": _convolve,
     "cross_entropy": _cross_entropy,
     "densify": lambda node, x: x,
+    "elementwise_quotient": _quotient,
     "one_hot": _one_hot,
     "placed": lambda node, x: x,
     "pool": _pool,

@@ -215,6 +215,7 @@ RULES: dict[str, Rule] = {
     "draw": _draw,
     "literal": lambda scope, f, node: f.real(f.Squeeze(scope.sizes([scope.program.size_in_literal(node)]))),
     "matmul": lambda scope, f, node, a, b: f.MatMul(scope[a], scope[b]),
+    "mean": lambda scope, f, node, x: f.ReduceMean(scope[x], [scope.leading(x.rows) + k for k in node.options["axes"]]),
     "normalize_planes": _normalize,
     "pool_plane_regions": _pool_regions,
     "pool_planes": _pool,
