@@ -11,8 +11,8 @@ import cntkpy as C
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(Path(__file__).parents[1] / "models")
     runs = importlib.import_module("model_runs")
+    CASES = importlib.import_module("model_cases").cases(C)
 
-CASES = runs.cases(C)
 RANDOM = {kind + ending for kind in ("uniform", "normal", "gumbel", "bernoulli") for ending in ("", "_like")}
 REFUSED = {"edit_distance", "forward_backward", "lambda_rank", "nce", "ndcg", "negative_samples", "random_sample"}
 # The first counts the batch; the others have an input of which only the shape matters, and which reading drops.
