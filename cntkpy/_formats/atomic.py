@@ -2,32 +2,52 @@
 
 import os
 import shutil
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended without an error and the data is on the disk.
+def _discard(file: BinaryIO, temporary: str, owner: int) -> None:
+    if os.getpid() == owner:
+        with suppress(OSError):
+            os.unlink(temporary)
+        with suppress(OSError):
+            file.close()
+
+
+class Draft:
+    """A hidden `file` beside `path`, which is removed by `discard`, or when it is dropped, unless it was committed.
 
     Missing folders are made, a symbolic link is followed, and the permissions of the previous file carry over.
     """
-    target = os.path.realpath(path)
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise (IsADirectoryError if os.path.isdir(target) else OSError)(f"{os.fspath(path)} is not a regular file")
-    folder, name = os.path.split(target)
-    os.makedirs(folder, exist_ok=True)
-    temporary = os.path.join(folder, f".{name[:40]}.{os.urandom(4).hex()}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            with suppress(OSError):
-                shutil.copymode(target, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except BaseException:
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._target = target = os.path.realpath(path)
+        if os.path.exists(target) and not os.path.isfile(target):
+            raise (IsADirectoryError if os.path.isdir(target) else OSError)(f"{os.fspath(path)} is not a regular file")
+        folder, name = os.path.split(target)
+        os.makedirs(folder, exist_ok=True)
+        self._temporary = os.path.join(folder, f".{name[:40]}.{os.urandom(4).hex()}.tmp")
+        self.file: BinaryIO = open(self._temporary, "xb")  # noqa: SIM115
+        self.discard = weakref.finalize(self, _discard, self.file, self._temporary, os.getpid())
         with suppress(OSError):
-            os.unlink(temporary)
-        raise
+            shutil.copymode(target, self._temporary)
+
+    def commit(self) -> None:
+        """Take the place of `path`, once the data is on the disk."""
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        self.file.close()
+        os.replace(self._temporary, self._target)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """The file of a `Draft` that is committed if the block ends without an error."""
+    draft = Draft(path)
+    try:
+        yield draft.file
+        draft.commit()
+    finally:
+        draft.discard()

@@ -1,14 +1,12 @@
 """Writes CNTK's binary format."""
 
 import os
-import uuid
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cntkpy._formats.atomic import Draft
 from cntkpy._runtime.samples import SparseRows
 from cntkpy.io.cbf import CHUNK_ENTRY, HEADER, MAGIC, PREFIX, STREAM_HEAD, STREAM_TAIL, TRAILER, TYPES, VERSION
 from cntkpy.io.columns import Column, columns_of
@@ -84,12 +82,8 @@ class CBFWriter:
             if stream.dtype not in TYPES:
                 raise ValueError(f"stream {stream.name!r}: CBF holds float32 or float64, not {stream.dtype}")
         self._chunk_bytes = min(whole_number("chunk_size_in_bytes", chunk_size_in_bytes, 1), MAX_CHUNK_BYTES)
-        self._path = Path(filename).resolve()
-        if self._path.exists() and not self._path.is_file():
-            raise ValueError(f"{filename} exists, and is not a regular file")
-        self._draft = self._path.with_name(f".{uuid.uuid4().hex}.cbf.part")
-        self._file = self._draft.open("xb")
-        self._discard = weakref.finalize(self, _discard, self._file, self._draft, os.getpid())
+        self._path, self._draft = filename, Draft(filename)
+        self._file = self._draft.file
         self._file.write(PREFIX.pack(MAGIC, VERSION))
         self._table: list[tuple[int, int, int]] = []
         self._pending: list[list[np.ndarray]] = []  # the open chunk: runs of sequences, each as sizes and streams
@@ -124,7 +118,7 @@ class CBFWriter:
             for runs in zip(*self._pending, strict=True):
                 self._file.writelines(run.data for run in runs)
         except BaseException:
-            self._discard()
+            self._draft.discard()
             raise
         self._pending, self._pending_bytes = [], 0
 
@@ -143,10 +137,9 @@ class CBFWriter:
                 header += [STREAM_HEAD.pack(stream.is_sparse, len(name)), name, tail]
             header += [np.array(self._table, CHUNK_ENTRY).tobytes(), TRAILER.pack(self._file.tell())]
             self._file.writelines(header)
-            self._file.close()
-            self._draft.replace(self._path)
+            self._draft.commit()
         finally:
-            self._discard()
+            self._draft.discard()
 
     def __enter__(self) -> Self:
         return self
@@ -154,10 +147,4 @@ class CBFWriter:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if error_type is None:
             self.close()
-        self._discard()
-
-
-def _discard(file: Any, draft: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        draft.unlink(missing_ok=True)
-        file.close()
+        self._draft.discard()

@@ -12,6 +12,7 @@ from cntkpy._core.ctf_scan import FaultKind, Ids, Indexer, Parser
 from cntkpy._runtime.samples import SparseRows
 from cntkpy.io.chunks import Chunk, ChunkedCorpus
 from cntkpy.io.columns import Column, summed_duplicates
+from cntkpy.io.configured import key_array
 from cntkpy.io.corpus import (
     DEFAULT_CHUNK_BYTES,
     UNLIMITED,
@@ -111,7 +112,7 @@ class TextCorpus(ChunkedCorpus):
 
     def keys(self) -> np.ndarray:
         if isinstance(self._keys, bytes):
-            return np.array(self._keys.decode(errors="surrogateescape").split("\n")[:-1])
+            return key_array(self.name, self._keys.decode(errors="surrogateescape").split("\n")[:-1])
         return self._keys
 
     def load(self, chunk: int) -> Chunk:

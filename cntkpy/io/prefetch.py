@@ -13,6 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from cntkpy._core.cores import usable_cores
+
 Result = TypeVar("Result")
 
 MAX_THREADS = 8
@@ -49,8 +51,7 @@ class _Pool:
         self.lock = threading.Lock()
         self.waiting: deque[weakref.ref[Task[Any]]] = deque()
         self.threads: set[threading.Thread] = set()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.size = min(cores, MAX_THREADS)
+        self.size = min(usable_cores(), MAX_THREADS)
 
     def submit(self, task: Task[Any]) -> None:
         with self.lock:

@@ -244,3 +244,10 @@ def test_written_text_reads_back(tmp_path):
     assert io.sequence_to_cntk_text_format(0, {"x": []}) == ""
     with pytest.raises(ValueError, match="a sample must be numbers"):
         io.sequence_to_cntk_text_format(0, {"x": ["word"]})
+
+
+def test_word_keys_in_a_join_have_a_limit(tmp_path):
+    (tmp_path / "data").write_text("k" * 1001 + " |x 1\n")
+    text = io.CTFDeserializer(tmp_path / "data", io.StreamDefs(x=io.StreamDef(shape=1)))
+    with pytest.raises(io.DataError, match="limit of 1000 characters"):
+        text.open(ReadOptions(joined=True, text_keys=True)).keys()
