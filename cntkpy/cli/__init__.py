@@ -8,16 +8,33 @@ from cntkpy.cli import convert, data, demo, inspect, run
 from cntkpy.cli.commands import add_commands
 
 COMMANDS = {"convert": convert, "data": data, "demo": demo, "inspect": inspect, "run": run}
+_CONFIG_HELP = """Given key=value arguments, it runs a CNTK config, as the cntk executable did:
+  cntkpy configFile=digits.cntk command=train:test "train=[SGD=[maxEpochs=3]]"
+"""
+
+
+def _run(arguments: Sequence[str]) -> int:
+    if arguments and "=" in arguments[0] and not arguments[0].startswith("-"):
+        from cntkpy.cli import actions
+
+        actions.run(arguments)
+        return 0
+    parser = argparse.ArgumentParser(
+        prog="cntkpy",
+        description="The successor of Microsoft's CNTK.",
+        epilog=_CONFIG_HELP,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add_commands(parser, COMMANDS)
+    options = parser.parse_args(arguments)
+    return options.run(options) or 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="cntkpy", description="The successor of Microsoft's CNTK.")
-    add_commands(parser, COMMANDS)
-    options = parser.parse_args(arguments)
     try:
-        return options.run(options) or 0
+        return _run(sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:
         return 130
-    except (OSError, ValueError) as error:
-        print(f"cntkpy: {error}", file=sys.stderr)
+    except (MemoryError, OSError, RuntimeError, ValueError) as error:
+        print("cntkpy:", *(str(error) or type(error).__name__).splitlines(), file=sys.stderr)
         return 1

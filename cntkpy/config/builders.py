@@ -1,4 +1,4 @@
-"""Finds the NDL of a config or a file, and has it built."""
+"""Finds the network's description in a config or a file, and has it built."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -19,8 +19,9 @@ from cntkpy._formats.config.syntax import is_group, unquote
 from cntkpy._graph.variables import as_dtype
 from cntkpy.config.ndl import Settings, build, key_and_value, macros_among
 from cntkpy.config.network import Network
+from cntkpy.config.simple import simple_network
 
-BUILDERS = ("SimpleNetworkBuilder", "NDLNetworkBuilder", "BrainScriptNetworkBuilder")
+BUILDERS = ("SimpleNetworkBuilder", "NDLNetworkBuilder", "BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder")
 _BUILDER_KEYS = ("load", "run", "ndlmacros", "networkdescription", "randomseedoffset")
 
 
@@ -72,7 +73,7 @@ def _section(builder: Config, name: Value) -> list[Text]:
     return section.statements()
 
 
-def _network(builder: Config, script: Text | None, block: Value | None, dtype: Any, location: Location) -> Network:
+def _settings(builder: Config, dtype: Any) -> Settings:
     if dtype is None and (precision := builder.find("precision")):
         dtype = precision.as_choice("float", "double")
     learning = builder.find("SGD")
@@ -80,14 +81,23 @@ def _network(builder: Config, script: Text | None, block: Value | None, dtype: A
     rate = rates.as_schedule()[0].as_float()
     if not 0 <= rate < 1:
         raise rates.error(f"must be at least 0 and less than 1, not {rate}")
-    settings = Settings(as_dtype(dtype), builder.get("randomSeedOffset", 0).as_int(0, 2**63), rate)
-    return build(_statements(builder, script, block), settings, location)
+    return Settings(as_dtype(dtype), builder.get("randomSeedOffset", 0).as_int(0, 2**63), rate)
+
+
+def builder_of(config: Config) -> tuple[str, Value]:
+    """The name and the block of the builder that counts."""
+    name = next((name for name in BUILDERS if name in config), None)
+    if name is None:
+        raise config.error("there is neither an NDLNetworkBuilder nor a SimpleNetworkBuilder")
+    if name not in BUILDERS[:2]:
+        raise config[name].error("is not supported, for cntkpy has no BrainScript; use NDL, Python or a model file")
+    return name, config[name]
 
 
 def network_from_config(config: Any, dtype: Any = None) -> Network:
-    """The network of a config's `NDLNetworkBuilder`. `config` is text, a path or a dictionary.
+    """The network of a config's `SimpleNetworkBuilder` or `NDLNetworkBuilder`.
 
-    `dtype` overrides its `precision`.
+    `config` is text, a path or a dictionary. `dtype` overrides its `precision`.
 
     >>> C.config.network_from_config('''
     ...     size = 3
@@ -95,12 +105,11 @@ def network_from_config(config: Any, dtype: Any = None) -> Network:
     ...     NDLNetworkBuilder = [ x = Input($size$, tag=feature) ]''').features
     (Input('x', [#, *], [3]),)
     """
-    config = Config.of(config)
-    name = next((name for name in BUILDERS if name in config), "NDLNetworkBuilder")
-    block = config[name]
-    if name != "NDLNetworkBuilder":
-        raise block.error("is not supported; describe the network in NDL or Python, or give a modelPath")
-    return _network(block.as_block(), None, block, dtype, block.location)
+    name, block = builder_of(Config.of(config))
+    builder = block.as_block()
+    if name == "SimpleNetworkBuilder":
+        return simple_network(builder, _settings(builder, dtype))
+    return build(_statements(builder, None, block), _settings(builder, dtype), block.location)
 
 
 def network_from_ndl(description: str | os.PathLike[str], dtype: Any = None, **settings: Any) -> Network:
@@ -118,4 +127,5 @@ def network_from_ndl(description: str | os.PathLike[str], dtype: Any = None, **s
     """
     is_text = isinstance(description, str) and "=" in description
     text = source_from_string(str(description), "NDL text") if is_text else source_from_file(description)
-    return _network(Config.from_dict(settings), text, None, dtype, Location(text.location().file))
+    builder = Config.from_dict(settings)
+    return build(_statements(builder, text, None), _settings(builder, dtype), Location(text.location().file))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
+from cntkpy._formats.dictionary import ModelFileError
 from cntkpy._graph.function import Function, combine, variables_in
 from cntkpy._graph.variables import Constant, Parameter, Variable
 from cntkpy._graph.walk import calls_under
@@ -12,6 +13,7 @@ from cntkpy.config.statistics import Statistic, precompute
 
 Node = Function | Variable
 GROUPS = ("features", "labels", "criteria", "evaluation", "outputs")
+OUTLINE = "cntkpy_network"  # the custom attribute with the names in each group, and the `operations`
 
 
 def as_node(variable: Variable) -> Node:
@@ -23,7 +25,7 @@ def as_node(variable: Variable) -> Node:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """What an NDL description builds. Its nodes are ordinary Functions, inputs, parameters and constants.
+    """What NDL and the simple builder build. Its nodes are ordinary Functions, inputs, parameters and constants.
 
     ``network[name]`` is a node, in any letter case. `features`, `labels`, `criteria`, `evaluation` and `outputs` hold
     the nodes of those groups, and `inputs` all the inputs, in the order of the description.
@@ -42,6 +44,8 @@ class Network:
     evaluation: tuple[Node, ...] = ()
     outputs: tuple[Node, ...] = ()
     statistics: Mapping[Constant, Statistic] = field(default_factory=dict)
+    # By a node's name, its NDL function and the names of its operands.
+    operations: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Node) -> "Network":
@@ -56,7 +60,18 @@ class Network:
                     found.setdefault(name, {})[variable] = None
             names.update((name, list(group)) for name, group in found.items())
         arguments = model.arguments if isinstance(model, Function) else function.arguments
-        return cls(names, arguments, outputs=tuple(map(as_node, function.outputs)))
+        network = cls(names, arguments, outputs=tuple(map(as_node, function.outputs)))
+        outline = model.custom_attributes.get(OUTLINE) if isinstance(model, Function) else None
+        return network if outline is None else network._with_outline(outline)
+
+    def _with_outline(self, outline: Any) -> "Network":
+        try:
+            # An input that nothing uses is not in the file.
+            groups: Any = {group: tuple(self[name] for name in outline[group] if name in self) for group in GROUPS}
+            operations = {name: (str(kind), *map(str, rest)) for name, (kind, *rest) in outline["operations"].items()}
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ModelFileError(f"its groups of nodes are damaged: {error}") from None
+        return replace(self, operations=operations, **groups)
 
     def _named(self, name: str) -> Sequence[Variable]:
         return self.names.get(name) or list(

@@ -32,7 +32,8 @@ def exists(path: str) -> bool:
     return all(map(os.path.isfile, files_of(path)))
 
 
-def _settle(path: str) -> None:
+def settle(path: str) -> None:
+    """Finish or undo a save that was cut off."""
     for current, (pending, final) in zip(files_of(path), _names(path), strict=True):
         if current == pending:
             with suppress(OSError):
@@ -47,12 +48,12 @@ def save(path: str, model: Function, state: Mapping[str, Any]) -> None:
     for _, final in names:
         if not os.path.basename(final) or (os.path.exists(final) and not os.path.isfile(final)):
             raise OSError(f"a checkpoint cannot be saved as {final!r}, which is not a regular file")
-    _settle(path)
+    settle(path)
     try:
         model.save(pending_model)
         dictionary.save(pending_state, state)
     finally:
-        _settle(path)
+        settle(path)
 
 
 def plain(value: Any) -> Any:

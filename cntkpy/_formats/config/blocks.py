@@ -21,6 +21,11 @@ _FLAGS = dict.fromkeys(["true", "t", "1"], True) | dict.fromkeys(["false", "f", 
 _FROM_PYTHON = Location("config dictionary")
 
 
+def variable_names(text: Text) -> set[str]:
+    """Each `$name$` in a text, in lower case."""
+    return {name.casefold() for name in _VARIABLE.findall(text.string)}
+
+
 class Value:
     """The text of one key, with `$name$` replaced, which the reader converts to what it needs.
 
@@ -264,6 +269,11 @@ class Config:
 
     def has_own(self, key: str) -> bool:
         return key.casefold() in self._keys
+
+    def place_of(self, key: str) -> tuple[Location, bool]:
+        """Where an own key of a text stands, and whether it holds a block. Its value is not read."""
+        text = self._texts[key.casefold()][0]
+        return text.location(), text.string.startswith(("[", "{"))
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(self.location, f"{self.name}: {message}" if self.name else message)

@@ -8,7 +8,7 @@ from typing import Any
 from cntkpy._formats.dictionary import ModelFileError
 from cntkpy._formats.legacy.layouts import reshaped
 from cntkpy._formats.legacy.nodes import BUILDERS, TAKE_WEIGHTS, Weights
-from cntkpy._formats.legacy.parsing import Node, parse
+from cntkpy._formats.legacy.parsing import GROUPS, Node, parse
 from cntkpy._formats.v2.assembly import reading
 from cntkpy._graph.function import Function, as_variable, combine
 from cntkpy._graph.variables import Constant, Placeholder, Variable, VariableType, as_shape
@@ -16,6 +16,10 @@ from cntkpy._graph.walk import DELAYS
 
 # How a model that was built in Python names its nodes.
 _MANGLED = re.compile(r"__v2libuid__(.*?)(?:_Output_\d+)?(?:__v2libname__(.*))?", re.DOTALL)
+
+
+def _nodes(data: memoryview) -> list[Node]:
+    return [node for node in parse(data, {*BUILDERS, "DynamicAxis"}) if node.operation != "DynamicAxis"]
 
 
 class _Builder:
@@ -55,8 +59,20 @@ class _Builder:
             combine([*self.variables.values(), *sources.values()]).replace_placeholders(sources)
 
 
+def outline(data: memoryview) -> dict[str, Any] | None:
+    """What `load` leaves out: the names in each group, and each node's type and inputs. None if from Python."""
+    nodes = _nodes(data)
+    if any(_MANGLED.fullmatch(node.name) for node in nodes):
+        return None
+    groups = {
+        group: [name for _, name in sorted((x.places[group], x.name) for x in nodes if group in x.places)]
+        for group in GROUPS.values()
+    }
+    return groups | {"operations": {x.name: [x.operation, *(source.name for source in x.inputs)] for x in nodes}}
+
+
 def load(data: memoryview) -> Function:
-    nodes = [node for node in parse(data, {*BUILDERS, "DynamicAxis"}) if node.operation != "DynamicAxis"]
+    nodes = _nodes(data)
     builder = _Builder(nodes)
     sources = {node: node.inputs[node.operation in DELAYS :] for node in nodes}
     try:

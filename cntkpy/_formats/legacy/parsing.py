@@ -31,8 +31,14 @@ _FORMER_NAMES = {
 }
 _FORMER_CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_RELU": "rnnReLU", "RNN_TANH": "rnnTanh"}
 _PRECISIONS = {"half": "e", "float": "f", "double": "d"}
-_OUTPUT_GROUPS = ("CriterionNodes", "CriteriaNodes", "EvalNodes", "OutputNodes")
-_GROUPS = ("FeatureNodes", "LabelNodes", *_OUTPUT_GROUPS, "NodesReqMultiSeqHandling", "PairNodes")
+_OUTPUT_GROUPS = {
+    "CriterionNodes": "criteria",
+    "CriteriaNodes": "criteria",
+    "EvalNodes": "evaluation",
+    "OutputNodes": "outputs",
+}
+GROUPS = {"FeatureNodes": "features", "LabelNodes": "labels", **_OUTPUT_GROUPS}
+_ALL_GROUPS = (*GROUPS, "NodesReqMultiSeqHandling", "PairNodes")
 _CHANNELS_LAST = 0
 
 
@@ -44,6 +50,7 @@ class Node:
     payload: Payload
     inputs: list["Node"] = field(default_factory=list)
     is_root: bool = False  # tagged as a criterion, a metric or an output; or a statistic
+    places: dict[str, int] = field(default_factory=dict)  # in the groups that it belongs to
 
 
 class _Payloads(Stream):
@@ -256,8 +263,9 @@ def parse(data: memoryview, supported: Any) -> list[Node]:
         node.inputs = [named(name) for name in file.texts()]
     file.expect("ERelation")
     file.expect("BRootNodes")
-    while group := next((group for group in _GROUPS if file.has(f"B{group}")), None):
-        for node in map(named, file.texts()):
+    while group := next((group for group in _ALL_GROUPS if file.has(f"B{group}")), None):
+        for place, node in enumerate(map(named, file.texts())):
+            node.places[GROUPS.get(group, group)] = place
             node.is_root |= group in _OUTPUT_GROUPS
         # A group of criteria may open under one of its names and close under the other.
         file.text()

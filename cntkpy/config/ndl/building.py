@@ -158,4 +158,6 @@ def build(statements: Iterable[Text], settings: Settings, location: Location) ->
     inputs = tuple(variables[node] for node in script.nodes if variables[node].is_input)
     names = {name: [variables[node]] for name, node in script.names.items()}
     names |= {x.name: [x] for x in builder.implied_inputs}
-    return Network(names, (*inputs, *builder.implied_inputs), statistics=builder.statistics, **groups)
+    operations = {node.name: (function_of(node).name, *(x.name for x in _sources(node))) for node in script.nodes}
+    inputs += tuple(builder.implied_inputs)
+    return Network(names, inputs, statistics=builder.statistics, operations=operations, **groups)

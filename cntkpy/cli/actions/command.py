@@ -1,0 +1,82 @@
+"""What the actions share. Each reads its keys when it is made, so that a fault shows before any of them runs."""
+
+import re
+from collections.abc import Sequence
+
+from cntkpy import device
+from cntkpy._formats.config import Config, Value
+from cntkpy.cli.actions.log import Log
+from cntkpy.cli.actions.parallel import Workers
+from cntkpy.config import Network, load_network, network_from_config
+from cntkpy.config.builders import BUILDERS, builder_of
+from cntkpy.config.network import Node
+
+
+def node_named(network: Network, name: Value) -> Node:
+    try:
+        node: Node = network[str(name)]
+    except ValueError as error:
+        raise name.error(str(error)) from None
+    return node
+
+
+def path_for(path: str, separator: str, name: str) -> str:
+    """The file for a node. Its name comes from a model file, and must not lead to another folder."""
+    return path + separator + re.sub(r"[/\\\0]", "_", name)
+
+
+def _device(value: Value) -> device.DeviceDescriptor:
+    if str(value).lower() in ("auto", "cpu") or value.as_int() < 0:
+        return device.cpu()
+    try:
+        return device.gpu(value.as_int())
+    except (ValueError, RuntimeError) as error:
+        raise value.error(f"{error}; deviceId=-1 is the CPU") from None
+
+
+class Action:
+    is_for_all_workers = True
+
+    def __init__(self, block: Config, log: Log, workers: Workers) -> None:
+        self.block, self.log, self.workers = block, log, workers
+        self.is_verbose = block.get("traceLevel", 0).as_int() > 0
+        self._asked_device = block.get("deviceId", "auto")
+        self.device = _device(self._asked_device)
+
+    def take_device(self) -> None:
+        if not device.try_set_default_device(self.device):
+            raise self._asked_device.error(f"{self.device} cannot be used")
+        if str(self._asked_device).lower() == "auto":
+            self.log("deviceId = auto: using the CPU. A GPU is used only when its number is given, as in deviceId=0.")
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+
+class ModelAction(Action):
+    """Works on the model at ``modelPath``; without one, or given a builder of its own, on a new network."""
+
+    def __init__(self, block: Config, log: Log, workers: Workers) -> None:
+        super().__init__(block, log, workers)
+        has_several = len(block.get("action", "train").as_array()) > 1
+        self._builds = any(name in block for name in BUILDERS) and (
+            "modelPath" not in block or (any(map(block.has_own, BUILDERS)) and not has_several)
+        )
+        if self._builds:
+            builder_of(block)
+        self.path = "" if self._builds else block["modelPath"].as_path()
+
+    def network(self) -> Network:
+        return network_from_config(self.block) if self._builds else load_network(self.path)
+
+    def listed_nodes(self, network: Network, key: str, default: Sequence[Node]) -> list[Node]:
+        """As in CNTK, a list may name the nodes of several models."""
+        names = [name for name in self.block.get(key, []).as_array() if str(name)]
+        known = [name for name in names if str(name) in network] or names
+        nodes = [node_named(network, name) for name in known] or default
+        for name in names:
+            if name not in known:
+                self.log.warn(name.error(f"the model has no node named {str(name)!r}; it is skipped"))
+        if not nodes:
+            raise self.block.error(f"the model does not say which nodes to use; name them in {key}")
+        return list({node.uid: node for node in nodes}.values())

@@ -1,0 +1,106 @@
+"""A reader block as a minibatch source that ends with each epoch."""
+
+from collections.abc import Iterable, Iterator
+from math import prod
+from typing import Any
+
+from cntkpy._formats.config import Config, Value
+from cntkpy._graph.variables import Variable
+from cntkpy.io import DataReader, StreamInput
+from cntkpy.io.epochs.base import REQUEST_DATA_SIZE
+from cntkpy.io.epochs.timed import TimedReader
+from cntkpy.io.minibatch import MinibatchData, Source
+from cntkpy.io.streams import StreamInformation
+
+
+def reader_block(command: Config, key: str, **defaults: Any) -> Config:
+    """`defaults` stand between the reader's own keys and those that it would inherit."""
+    return Config.from_dict(defaults, command.name, command)[key].as_block()
+
+
+def epoch_size(value: Value) -> int:
+    return value.as_int(0, REQUEST_DATA_SIZE) or REQUEST_DATA_SIZE
+
+
+class EpochSource(Source):
+    """Each input reads the stream of its name, in any letter case."""
+
+    def __init__(self, block: Config, inputs: Iterable[Variable]) -> None:
+        self.block, self.reader = block, DataReader(block)
+        super().__init__()
+        self.input_map = {x: self._stream_for(x) for x in inputs}
+        self._filled = {info: StreamInput() for info in self.input_map.values() or self.stream_infos()[:1]}
+        self._by_name = {info.name: stream for info, stream in self._filled.items()}
+        self.start(1)
+
+    def _stream_for(self, variable: Variable) -> StreamInformation:
+        infos = self.stream_infos()
+        found = [info for info in infos if info.name == variable.name]
+        found = found or [info for info in infos if info.name.casefold() == variable.name.casefold()]
+        if not found:
+            names = ", ".join(info.name for info in infos)
+            raise self.block.error(f"has no stream for the input {variable.name!r}; its streams are {names}")
+        if min(variable.shape, default=1) > 0 and prod(variable.shape) != found[0].dim:
+            sizes = f"{found[0].dim} values in a sample, but the network's input has {prod(variable.shape)}"
+            raise self.block.error(f"the stream {found[0].name!r} has {sizes}")
+        return found[0]
+
+    @property
+    def first(self) -> TimedReader:
+        reader = self.reader.readers[0]
+        assert isinstance(reader, TimedReader)
+        return reader
+
+    def stream_infos(self) -> list[StreamInformation]:
+        return self.reader.stream_infos()
+
+    def is_infinite(self) -> bool:
+        return False
+
+    def start(
+        self, size: int, epoch: int = 0, samples: int = REQUEST_DATA_SIZE, workers: int = 1, rank: int = 0
+    ) -> None:
+        self._loop = size, epoch, samples, workers, rank
+        self.reader.start_distributed_minibatch_loop(size, epoch, rank, workers, samples, self._by_name)
+        self._start, self.enough = self.reader.get_current_sample_position(), 0
+        self.length = int(self.first.batcher.timeline.limit) - self._start
+
+    def start_precomputing(self, size: int, samples: int) -> None:
+        """Larger minibatches are quicker, where the size means nothing more."""
+        values = sum(info.dim for info in self._filled)
+        self.start(size if self.reader.is_legacy_reader() else max(size, 2**20 // values), 0, samples)
+
+    @property
+    def position(self) -> int:
+        """The samples that all workers together have passed in this epoch."""
+        return self.reader.get_current_sample_position() - self._start
+
+    def samples_in_minibatch(self, size: int, epoch: int) -> int:
+        """To a legacy reader that truncates, the size is that of one lane."""
+        if not (self.first.truncates and self.first.is_legacy_reader()):
+            return size
+        return size * self.block.get("nbruttsineachrecurrentiter", 1).as_schedule()[epoch].as_int(1)
+
+    def next_minibatch(self, size: int = 0) -> dict[Any, MinibatchData]:
+        """The size is the one that `start` was given. Past `enough` samples, the epoch is cut short."""
+        if (self.enough and self.position > self.enough) or not self.reader.get_minibatch(self._by_name):
+            return {}
+        return {
+            info: MinibatchData(stream.data, len(stream.data), stream.data.samples.count, False)
+            for info, stream in self._filled.items()
+        }
+
+    def _next_for_worker(self, size: int, workers: int, rank: int, device: Any) -> dict[Any, MinibatchData]:
+        return self.next_minibatch()
+
+    def __iter__(self) -> Iterator[dict[Variable, MinibatchData]]:
+        while minibatch := self.next_minibatch():
+            if next(iter(minibatch.values())).num_samples:
+                yield {x: minibatch[info] for x, info in self.input_map.items()}
+
+    def get_checkpoint_state(self) -> dict[str, Any]:
+        """The start of the epoch."""
+        return {"loop": self._loop}
+
+    def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.start(*checkpoint["loop"])
