@@ -48,14 +48,11 @@ def _minibatches(data: Any, input_map: Mapping[Any, Any] | None, size: int, runn
         if missing := [x.name for x in runner.inputs if x.name.casefold() not in streams]:
             raise ValueError(f"precompute: the source has no streams named {missing}; give an input_map")
         input_map = {x: streams[x.name.casefold()] for x in runner.inputs}
-    position = data.get_checkpoint_state()
-    try:
-        while minibatch := data.next_minibatch(size):
+    with data._in_first_sweep():
+        while minibatch := data.get_next_minibatch(size):
             yield {key: minibatch[stream] for key, stream in input_map.items()}
             if any(batch.end_of_sweep for batch in minibatch.values()):
                 break
-    finally:
-        data.restore_from_checkpoint(position)
 
 
 def _compute(statistics: Mapping[Constant, Statistic], data: Any, input_map: Any, size: int) -> None:

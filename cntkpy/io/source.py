@@ -1,6 +1,7 @@
 """CNTK's `MinibatchSource`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
@@ -161,6 +162,18 @@ class MinibatchSource(Source):
 
     def _next_for_worker(self, size: int, workers: int, rank: int, device: Any) -> dict[Any, MinibatchData]:
         return self.next_minibatch(size, None, device, workers, rank)
+
+    @contextmanager
+    def _in_first_sweep(self) -> Iterator[None]:
+        """Within the block, whole sequences come from the start, and no minibatch crosses the end of a sweep."""
+        own, state = self._batcher, self._batcher.state()
+        self._batcher = Batcher(own.timeline, cross_sweeps=False)
+        try:
+            self._batcher.seek(0)
+            yield
+        finally:
+            self._batcher = own
+            own.restore(state)
 
     def get_checkpoint_state(self) -> dict[str, Any]:
         """Where the source stands, as plain numbers, lists and dictionaries. Its settings are not included."""

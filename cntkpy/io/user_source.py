@@ -1,7 +1,8 @@
 """Sources that users write, and one over arrays in memory."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,15 @@ class UserMinibatchSource(Source):
         """Go on from what `get_checkpoint_state` returned."""
         if state:
             raise NotImplementedError(f"{type(self).__name__} must implement restore_from_checkpoint")
+
+    @contextmanager
+    def _in_first_sweep(self) -> Iterator[None]:
+        """A user's source cannot be rewound: it goes on from where it stands, and is put back there."""
+        state = self.get_checkpoint_state()
+        try:
+            yield
+        finally:
+            self.restore_from_checkpoint(state)
 
     def is_infinite(self) -> bool:
         """Whether the minibatches never end."""
@@ -128,6 +138,12 @@ class MinibatchSourceFromData(UserMinibatchSource):
         self._delivered += max([offsets[last] - offsets[first] for offsets in self._offsets])
         self._cursor = last % self._count
         return first, last, last == self._count or self._delivered >= self._max_samples
+
+    @contextmanager
+    def _in_first_sweep(self) -> Iterator[None]:
+        with super()._in_first_sweep():
+            self._cursor = self._delivered = 0
+            yield
 
     def _has_ended(self) -> bool:
         if self._max_samples == FULL_DATA_SWEEP:

@@ -144,3 +144,16 @@ def test_statistics_over_the_whole_data(form):
     np.testing.assert_allclose(network["centre"].value, x.mean(0, float), rtol=1e-7)
     np.testing.assert_allclose(network["spread"].value, [*1 / x.std(0, float)[:3], 1e5], rtol=1e-6)
     np.testing.assert_allclose(network["again"].value, [1, 1, 1, 1e5], rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"randomize": False}, {"truncation_length": 2}])
+def test_statistics_count_each_sample_of_an_endless_source_once(options, tmp_path):
+    (tmp_path / "data").write_text("".join(f"|x {number**2}\n" for number in range(10)))
+    text = C.io.CTFDeserializer(tmp_path / "data", C.io.StreamDefs(x=C.io.StreamDef(shape=1)))
+    source, twin = (C.io.MinibatchSource(text, **options) for _ in range(2))
+    source.next_minibatch(4), twin.next_minibatch(4)
+    network = C.config.network_from_ndl("x = Input(1, tag=feature); centre = Mean(x)")
+    network.precompute(source, minibatch_size=7)
+    assert network["centre"].value.tolist() == [28.5]
+    found, expected = (each.next_minibatch(4)[each["x"]].asarray().tolist() for each in (source, twin))
+    assert found == expected
