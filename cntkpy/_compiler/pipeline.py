@@ -18,6 +18,7 @@ from cntkpy._compiler.layout import lay_out
 from cntkpy._compiler.packing import pack_weights
 from cntkpy._compiler.schedule import Schedule
 from cntkpy._compiler.winograd import use_winograd
+from cntkpy._core.devices import CPU, DeviceDescriptor
 from cntkpy._core.executor import Plan
 
 OPTIONAL_PASSES = (
@@ -33,6 +34,7 @@ OPTIONAL_PASSES = (
     "memory",
     "strips",
 )
+CPU_ONLY = {"winograd", "packing", "strips"}
 switches = SimpleNamespace(verifies=False, traces=False)
 
 
@@ -49,9 +51,17 @@ def _enabled_passes() -> set[str]:
     return set(OPTIONAL_PASSES) - skipped
 
 
-def compile_program(roots: Sequence[ir.Node]) -> Compiled:
+def _plan_type(device: DeviceDescriptor) -> type[Plan]:
+    if device is CPU:
+        return Plan
+    from cntkpy._core.cuda.plan import GpuPlan
+
+    return GpuPlan
+
+
+def compile_program(roots: Sequence[ir.Node], device: DeviceDescriptor = CPU) -> Compiled:
     """A plan that performs the effects among the roots and returns the others, in order."""
-    enabled = _enabled_passes()
+    enabled = _enabled_passes() - (set() if device is CPU else CPU_ONLY)
     rewrites = [
         ("channels", keep_channels_last),
         ("folding", fold),
@@ -72,4 +82,4 @@ def compile_program(roots: Sequence[ir.Node]) -> Compiled:
     schedule = Schedule(roots, hoist="hoisting" in enabled, cache="caching" in enabled)
     groups = fuse(schedule) if "fusion" in enabled else [[node] for node in schedule.order]
     emitter = Emitter(schedule, groups, reuse_memory="memory" in enabled, in_strips="strips" in enabled)
-    return Compiled(Plan(emitter.source), list(emitter.feeds), list(emitter.rows))
+    return Compiled(_plan_type(device)(emitter.source, device), list(emitter.feeds), list(emitter.rows))

@@ -3,6 +3,7 @@ from typing import Any
 
 import numpy as np
 
+from cntkpy._core.devices import DeviceDescriptor
 from cntkpy._core.plan_format import PlanSource
 
 def set_timing_listener(listener: Callable[[list[Any], list[float]], None] | None) -> None: ...
@@ -10,7 +11,9 @@ def set_timing_listener(listener: Callable[[list[Any], list[float]], None] | Non
 class Plan:
     @property
     def source(self) -> PlanSource: ...
-    def __init__(self, source: PlanSource) -> None: ...
+    @property
+    def device(self) -> DeviceDescriptor: ...
+    def __init__(self, source: PlanSource, device: DeviceDescriptor = ...) -> None: ...
     def run(
         self,
         feeds: list[Any],

@@ -1,20 +1,15 @@
 """Replays a plan: one native call, without the GIL."""
 
-cimport cython
-cimport numpy as cnp
-from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t, uint64_t
-from libcpp.vector cimport vector
+from cpython.contextvars cimport get_value
 
 from cntkpy._core cimport blas
-from cntkpy._core.abi cimport (
-    MAX_OPERANDS, MAX_RANK, Call, Kernel, Share, Team, Tensor, ceil_div, share_start, share_stop,
-)
+from cntkpy._core.abi cimport MAX_OPERANDS, MAX_RANK, Call, Share, ceil_div, share_start, share_stop
 from cntkpy._core.pool cimport dismiss, hire
-from cntkpy._core.storage cimport Storage, aligned_bytes
+from cntkpy._core.storage cimport Storage, aligned_bytes, any_away
 
 from cntkpy._core.backend import kernel_address
-from cntkpy._core.plan_format import Callback, HostCall, Loop, Strips
+from cntkpy._core.devices import CHOSEN, CPU, DEFAULT
+from cntkpy._core.plan_format import Callback, HostCall, Instruction, Loop, Strips
 from cntkpy._core.pool import thread_count
 
 cnp.import_array()
@@ -28,33 +23,8 @@ cdef extern from "platform.h" nogil:
 cdef Py_ssize_t SMALL_ARENA = 64 << 20
 cdef Py_ssize_t LEAST_ROWS_TO_PART = 16
 cdef object timing_listener = None
-
-cdef struct Binding:
-    Tensor tensor
-    Py_ssize_t buffer, offset, rows, step_bytes, place_bytes
-    bint in_step
-
-cdef struct Step:
-    Kernel kernel  # NULL for a plan_format.Loop or Strips, whose numbers are the options
-    const Binding* bindings
-    Py_ssize_t count
-    const int64_t* options
-
-cdef struct Slot:
-    int type_number
-    Py_ssize_t rows
-    int rank
-    const Py_ssize_t* shape
-
-cdef struct Frame:
-    char** addresses
-    Py_ssize_t* counts
-    Team* team
-    Py_ssize_t first_row, step_rows
-    const Step* steps
-    double* seconds  # for each step, or NULL
-    PyObject* host
-    Py_ssize_t first_place
+cdef object chosen_device = CHOSEN
+cdef list default_device = DEFAULT
 
 
 def set_timing_listener(listener):
@@ -63,13 +33,14 @@ def set_timing_listener(listener):
     timing_listener = listener
 
 
-@cython.final
+cdef object current_listener():
+    return timing_listener
+
+
 cdef class Host:
     """Python's side of a run with callbacks."""
 
-    cdef object instructions, context, memory, error
-
-    cdef array(self, const Binding* binding, cnp.dtype dtype, const Frame* frame, bint is_result):
+    cdef cnp.ndarray array(self, const Binding* binding, cnp.dtype dtype, const Frame* frame):
         cdef cnp.npy_intp shape[MAX_RANK]
         cdef int axis, dynamic = binding.rows != 0
         cdef char* data = frame.addresses[binding.buffer] + binding.offset + frame.first_row * binding.step_bytes
@@ -79,9 +50,14 @@ cdef class Host:
         cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(binding.tensor.rank + dynamic, shape, dtype.num, data)
         # A traceback may keep the array for longer than the run.
         cnp.set_array_base(array, self.memory)
-        if not is_result:
-            cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
         return array
+
+    cdef int call(self, item, list arrays, first_row) except -1:
+        cdef list inputs = arrays[1:]
+        for array in inputs:
+            cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
+        item.function(HostCall(arrays[0], inputs, first_row, self.context))
+        return 0
 
 
 cdef int in_python(const Call* call, Team* team) noexcept nogil:
@@ -90,11 +66,14 @@ cdef int in_python(const Call* call, Team* team) noexcept nogil:
 
 
 cdef bint call_host(const Step* step, const Frame* frame) noexcept with gil:
+    if frame.host == NULL:
+        # A GPU's plan is only being measured.
+        return True
     cdef Host host = <Host>frame.host
     try:
         item = host.instructions[step - frame.steps]
-        arrays = [host.array(&step.bindings[i], item.dtypes[i], frame, i == 0) for i in range(step.count)]
-        item.function(HostCall(arrays[0], arrays[1:], frame.first_row if item.in_loop else None, host.context))
+        arrays = [host.array(&step.bindings[i], item.dtypes[i], frame) for i in range(step.count)]
+        host.call(item, arrays, frame.first_row if item.in_loop else None)
     except BaseException as error:
         host.error = error
     return host.error is None
@@ -190,7 +169,7 @@ cdef const Step* run_loop(const Step* loop, Frame* frame) noexcept nogil:
     cdef Team* team = frame.team
     cdef LoopJob job
     job.loop, job.frame = loop, frame
-    job.starts, job.times = <int64_t*>frame.addresses[loop.bindings.buffer], frame.counts[loop.bindings.rows] - 1
+    job.starts, job.times = <int64_t*>frame.tables[loop.bindings.buffer], frame.counts[loop.bindings.rows] - 1
     cdef Py_ssize_t rows = job.starts[job.times], least = job.times * loop.options[2] * team.threads
     if team.threads > 1 and least and rows >= max(LEAST_ROWS_TO_PART, least):
         team.run(team, loop_share, &job, team.threads)
@@ -232,37 +211,22 @@ cdef const Step* commit(const Step* step, const Step* end, Frame* frame) noexcep
     return step
 
 
-@cython.final
 cdef class Workspace:
     """What one run at a time needs for itself."""
 
-    cdef vector[char*] addresses
-    cdef vector[Py_ssize_t] counts, placed_counts
-    cdef cnp.ndarray arena
 
-
-@cython.final
 cdef class Plan:
-    """A compiled plan. Any number of threads may run it at once."""
+    """A compiled plan. Any number of threads may run it at once. cuda/plan.pyx has the GPU's, a subclass."""
 
-    cdef readonly object source
-    cdef vector[Step] steps
-    cdef vector[Binding] bindings
-    cdef vector[Slot] feeds, results
-    cdef vector[int64_t] options
-    cdef vector[Py_ssize_t] sizes, region_bytes, temporary_rows, temporary_offsets
-    cdef list watched, written, idle
-    cdef Py_ssize_t prelude, commit, threads
-    cdef uint64_t prepared
-    cdef bint has_callbacks
-
-    def __init__(self, source):
+    def __init__(self, source, device=CPU):
         cdef Step step
-        self.source, self.watched, self.written, self.idle = source, source.watched, source.written, []
+        self.source, self.device, self.idle = source, device, []
+        self.storages, self.watched, self.written = source.storages, source.watched, source.written
         self.prelude, self.commit, self.threads = source.prelude, source.commit, thread_count()
         self.region_bytes = source.region_bytes
         self.temporary_rows = [temporary.rows for temporary in source.temporaries]
         self.temporary_offsets = [temporary.offset for temporary in source.temporaries]
+        kernels = iter(self.kernels([item for item in source.instructions if isinstance(item, Instruction)]))
         parts = [
             (0, [item.steps], (item.length, item.backwards, item.rows_to_part))
             if isinstance(item, Loop)
@@ -270,7 +234,7 @@ cdef class Plan:
             if isinstance(item, Strips)
             else (<size_t>in_python, item.operands, ())
             if isinstance(item, Callback)
-            else (kernel_address(item.kernel, item.dtype), item.operands, item.options)
+            else next(kernels)
             for item in source.instructions
         ]
         # Steps point into these vectors, which therefore must not move.
@@ -296,6 +260,10 @@ cdef class Plan:
         for port in source.results:
             self.results.push_back(self.slot(port))
 
+    cdef list kernels(self, list instructions):
+        """For each, the address of its kernel, its operands and the kernel's options."""
+        return [(kernel_address(item.kernel, item.dtype), item.operands, item.options) for item in instructions]
+
     cdef const Py_ssize_t* keep(self, tuple sizes) except? NULL:
         cdef const Py_ssize_t* start = self.sizes.data() + self.sizes.size()
         if len(sizes) >= MAX_RANK:
@@ -320,47 +288,60 @@ cdef class Plan:
     cdef Workspace new_workspace(self):
         cdef Workspace space = Workspace()
         space.addresses.resize(self.feeds.size() + self.results.size())
-        for storage in self.source.storages:
-            space.addresses.push_back(<char*>cnp.PyArray_DATA((<Storage?>storage).array))
+        for storage in self.storages:
+            space.addresses.push_back(<char*>cnp.PyArray_DATA((<Storage?>storage).host))
         space.addresses.resize(space.addresses.size() + self.temporary_rows.size())
         space.counts.resize(self.region_bytes.size())
         space.arena = aligned_bytes(0)
         return space
 
-    cdef int place_temporaries(self, Workspace space) except -1:
+    cdef Py_ssize_t place_temporaries(self, const Py_ssize_t* counts, char** addresses, char* arena) except -1:
+        """Returns the size of the arena. Without one, that is all."""
         cdef vector[Py_ssize_t] starts
-        cdef Py_ssize_t i, rows, total = 0, held = cnp.PyArray_DIM(space.arena, 0)
-        cdef Py_ssize_t first = space.addresses.size() - self.temporary_rows.size()
-        for i in range(<Py_ssize_t>space.counts.size()):
-            if <double>self.region_bytes[i] * space.counts[i] + total > 2.0**60:
+        cdef Py_ssize_t i, rows, total = 0, first = self.feeds.size() + self.results.size() + len(self.storages)
+        for i in range(<Py_ssize_t>self.region_bytes.size()):
+            if <double>self.region_bytes[i] * counts[i] + total > 2.0**60:
                 raise MemoryError("the minibatch needs more memory than can be addressed")
             starts.push_back(total)
-            total += self.region_bytes[i] * space.counts[i]
-        if total > held or (held > SMALL_ARENA and total < held // 8):
-            space.arena = aligned_bytes(0)
-            space.arena = aligned_bytes(total + total // 4)
-        for i in range(<Py_ssize_t>self.temporary_rows.size()):
+            total += self.region_bytes[i] * counts[i]
+        for i in range(<Py_ssize_t>self.temporary_rows.size() if arena != NULL else 0):
             rows = self.temporary_rows[i]
-            space.addresses[first + i] = (
-                <char*>cnp.PyArray_DATA(space.arena) + starts[rows] + self.temporary_offsets[i] * space.counts[rows]
-            )
-        space.placed_counts = space.counts
-        return 0
+            addresses[first + i] = arena + starts[rows] + self.temporary_offsets[i] * counts[rows]
+        return total
 
-    cdef int execute(self, Workspace space, Host host) except -1:
+    cdef uint64_t watched_version(self) noexcept:
+        cdef uint64_t versions = 1
+        for storage in self.watched:
+            versions += (<Storage>storage).version
+        return versions
+
+    cdef int refuse(self, Py_ssize_t step, double fault) except -1:
+        raise ValueError(self.source.instructions[step].complaint.replace("{}", f"{fault:.17g}"))
+
+    cdef int execute(self, Workspace space, list feeds, list results, context) except -1:
+        """The workspace has the row counts, and the addresses of the feeds and results."""
         cdef const Step* steps = self.steps.data()
         cdef const Step* failed = NULL
+        cdef char** addresses = space.addresses.data()
         cdef vector[double] seconds
+        cdef Host host = None
+        if space.counts != space.placed_counts:
+            fit_arena(self, space)
+        if any_away():
+            for storage in self.storages:
+                (<Storage>storage).fetch()
+        if self.has_callbacks:
+            host = Host.__new__(Host)
+            host.instructions, host.context = self.source.instructions, context
+            host.memory = (self, space.arena, feeds, results)
         listener = timing_listener
         if listener is not None:
             seconds.resize(self.steps.size())
         cdef Frame frame = Frame(
-            space.addresses.data(), space.counts.data(), hire(), 0, 0, steps, seconds.data(), <PyObject*>host, 0
+            addresses, addresses, space.counts.data(), hire(), 0, 0, steps, seconds.data(), <PyObject*>host, 0
         )
-        cdef uint64_t versions = 1
+        cdef uint64_t versions = self.watched_version()
         frame.team.threads, frame.team.owners, frame.team.blas = self.threads, self.threads, blas.multiply
-        for storage in self.watched:
-            versions += (<Storage>storage).version
         if versions != self.prepared:
             # All runs share what the prelude computes, so it keeps the GIL.
             frame.team.interruptible = False
@@ -379,14 +360,18 @@ cdef class Plan:
         if host is not None and host.error is not None:
             raise host.error
         if failed != NULL:
-            complaint = self.source.instructions[failed - steps].complaint
-            raise ValueError(complaint.replace("{}", f"{fault:.17g}"))
+            self.refuse(failed - steps, fault)
         if listener is not None:
             listener(self.source.instructions, seconds)
         return 0
 
     def run_by_key(self, list keys, arguments):
-        """As `run`, with the feeds taken from a dictionary; or with `arguments` as the only one."""
+        """As `run`, with the feeds taken from a dictionary; or with `arguments` as the only one.
+
+        It also returns None if another device is in use by now.
+        """
+        if get_value(chosen_device, default_device[0]) is not self.device:
+            return None
         if type(arguments) is dict:
             return self.run([(<dict>arguments).get(key) for key in keys])
         return self.run([arguments])
@@ -397,7 +382,6 @@ cdef class Plan:
         Row counts are read from the feeds unless `counts` gives them all. `results` may give arrays to write to.
         A plan with callbacks also returns None unless it has a `context` to give them.
         """
-        cdef Host host = None
         if self.has_callbacks and context is None:
             return None
         cdef Workspace space = self.idle.pop() if self.idle else self.new_workspace()
@@ -413,7 +397,7 @@ cdef class Plan:
             for i in range(1, <Py_ssize_t>space.counts.size()):
                 known[i] = -1 if counts is None else counts[i]
             for i in range(feed_count):
-                if not fits(&self.feeds[i], feeds[i], known):
+                if not fits(&self.feeds[i], feeds[i], known, self.feed_type):
                     return None
                 addresses[i] = <char*>cnp.PyArray_DATA(feeds[i])
             for i in range(<Py_ssize_t>space.counts.size()):
@@ -422,26 +406,33 @@ cdef class Plan:
             if results is None:
                 results = [new_array(&self.results[i], known) for i in range(result_count)]
             for i in range(result_count):
-                if not fits(&self.results[i], results[i], known) or not cnp.PyArray_ISWRITEABLE(results[i]):
+                if not fits(&self.results[i], results[i], known, self.feed_type):
+                    return None
+                if not cnp.PyArray_ISWRITEABLE(results[i]):
                     return None
                 addresses[feed_count + i] = <char*>cnp.PyArray_DATA(results[i])
-            if space.counts != space.placed_counts:
-                space.placed_counts.clear()
-                self.place_temporaries(space)
-            if self.has_callbacks:
-                host = Host.__new__(Host)
-                host.instructions, host.context = self.source.instructions, context
-                host.memory = (self, space.arena, feeds, results)
-            self.execute(space, host)
+            self.execute(space, feeds, results, context)
             return results
         finally:
             self.idle.append(space)
 
 
-cdef inline bint fits(const Slot* slot, array, Py_ssize_t* counts) noexcept:
+cdef int fit_arena(Plan plan, Workspace space) except -1:
+    cdef Py_ssize_t held = cnp.PyArray_DIM(space.arena, 0)
+    space.placed_counts.clear()
+    cdef Py_ssize_t total = plan.place_temporaries(space.counts.data(), NULL, NULL)
+    if total > held or (held > SMALL_ARENA and total < held // 8):
+        space.arena = aligned_bytes(0)
+        space.arena = aligned_bytes(total + total // 4)
+    plan.place_temporaries(space.counts.data(), space.addresses.data(), <char*>cnp.PyArray_DATA(space.arena))
+    space.placed_counts = space.counts
+    return 0
+
+
+cdef inline bint fits(const Slot* slot, array, Py_ssize_t* counts, other_type) noexcept:
     """Whether the array suits the port. The first array with a row count sets it."""
     cdef int axis, dynamic = slot.rows != 0
-    if not cnp.PyArray_CheckExact(array) or not cnp.PyArray_ISCARRAY_RO(array):
+    if not (cnp.PyArray_CheckExact(array) or type(array) is other_type) or not cnp.PyArray_ISCARRAY_RO(array):
         return False
     if cnp.PyArray_NDIM(array) != slot.rank + dynamic:
         return False

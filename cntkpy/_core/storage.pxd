@@ -3,9 +3,15 @@ from libc.stdint cimport uint64_t
 
 
 cdef class Storage:
-    cdef readonly cnp.ndarray array
+    cdef cnp.ndarray host
     cdef readonly uint64_t version
     cdef Py_ssize_t counted
+    cdef dict copies  # by GPU
+    cdef object newest  # the copy that the host lags behind, or None
+
+    cdef int fetch(self) except -1
+    cdef void set_newest(self, copy) noexcept
 
 
 cpdef cnp.ndarray aligned_bytes(Py_ssize_t size)
+cdef bint any_away() noexcept

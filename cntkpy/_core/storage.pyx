@@ -1,12 +1,14 @@
 """Memory that outlives a run: parameters, constants, learner state and the arenas of plans."""
 
+cimport cython
+
 import numpy as np
 
 cnp.import_array()
 
 cdef Py_ssize_t CACHE_LINE = 64
 cdef Py_ssize_t HUGE_PAGE = 2 << 20
-cdef Py_ssize_t held = 0
+cdef Py_ssize_t held = 0, away = 0
 
 
 cpdef cnp.ndarray aligned_bytes(Py_ssize_t size):
@@ -26,19 +28,53 @@ def held_bytes():
     return held
 
 
+cdef bint any_away() noexcept:
+    """Whether a GPU has newer contents than the host for any storage."""
+    return away != 0
+
+
+@cython.no_gc
 cdef class Storage:
-    """An array at a fixed address, with a version that lets plans keep what they derived from it."""
+    """An array at a fixed address, with a version that lets plans keep what they derived from it.
+
+    A GPU that runs a plan on it keeps a copy. Contents move, either way, only when they are needed and out of date.
+    """
 
     def __init__(self, shape, dtype):
         size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
-        self.array = aligned_bytes(size).view(dtype).reshape(shape)
+        self.host = aligned_bytes(size).view(dtype).reshape(shape)
         global held
         held += size
         self.counted = size
 
     def __dealloc__(self):
-        global held
+        global held, away
         held -= self.counted
+        away -= self.newest is not None
+
+    @property
+    def array(self):
+        """The contents, to be read now. Change them with `assign`."""
+        self.fetch()
+        return self.host
+
+    @property
+    def shape(self):
+        return (<object>self.host).shape
+
+    @property
+    def dtype(self):
+        return self.host.dtype
+
+    cdef int fetch(self) except -1:
+        if self.newest is not None:
+            self.newest.hand_back(self)
+        return 0
+
+    cdef void set_newest(self, copy) noexcept:
+        global away
+        away += (copy is not None) - (self.newest is not None)
+        self.newest = copy
 
     @staticmethod
     def holding(value):
@@ -48,7 +84,8 @@ cdef class Storage:
         return storage
 
     def assign(self, value):
-        self.array[...] = value
+        self.host[...] = value
+        self.set_newest(None)
         self.version += 1
 
     def __reduce__(self):

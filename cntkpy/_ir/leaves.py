@@ -9,7 +9,7 @@ from cntkpy._ir.nodes import Kind, Node, Primitive, Type
 from cntkpy._ir.views import broadcast
 
 FEED = Primitive("feed", Kind.LEAF, lambda key, type: type)
-STATE = Primitive("state", Kind.LEAF, lambda storage: Type(storage.array.dtype, storage.array.shape))
+STATE = Primitive("state", Kind.LEAF, lambda storage: Type(storage.dtype, storage.shape))
 # The value is kept as text, so that zeros of either sign differ and NaN equals itself.
 LITERAL = Primitive("literal", Kind.LEAF, lambda text, dtype: Type(dtype, ()))
 

@@ -7,6 +7,9 @@ import numpy as np
 
 from cntkpy import _ir as ir
 from cntkpy._compiler import compile_program
+from cntkpy._compiler.pipeline import Compiled
+from cntkpy._core.devices import CHOSEN, DEFAULT, DeviceDescriptor
+from cntkpy._core.executor import Plan
 from cntkpy._core.packing import Packing
 from cntkpy._runtime.samples import Samples, SparseRows
 
@@ -120,16 +123,35 @@ class Bindings:
 
 
 class Executable:
-    """Runs a program's effects and returns its other roots."""
+    """Runs a program's effects and returns its other roots, on the device that is in use at the time."""
 
     def __init__(self, roots: Sequence[ir.Node]) -> None:
-        self.plan, self.feeds, self.rows = compile_program(roots)
+        self._roots = roots
+        self._compiled: dict[DeviceDescriptor, Compiled] = {}
+        self._compile()
+
+    def _compile(self) -> Compiled:
+        device = CHOSEN.get(DEFAULT[0])
+        return self._compiled.get(device) or self._compiled.setdefault(device, compile_program(self._roots, device))
+
+    @property
+    def plan(self) -> Plan:
+        return self._compile().plan
+
+    @property
+    def feeds(self) -> list[Hashable]:
+        return self._compile().feeds
+
+    @property
+    def rows(self) -> list[ir.Rows | None]:
+        return self._compile().rows
 
     def run(self, bindings: Bindings, results: list[np.ndarray] | None = None) -> list[np.ndarray]:
+        plan, feeds, listed = self._compiled.get(CHOSEN.get(DEFAULT[0])) or self._compile()
         counts = bindings.counts
-        found = self.plan.run(
-            list(map(bindings.array, self.feeds)),
-            [counts.get(rows) or bindings.count(rows) for rows in self.rows],
+        found = plan.run(
+            list(map(bindings.array, feeds)),
+            [counts.get(rows) or bindings.count(rows) for rows in listed],
             results,
             bindings,
         )

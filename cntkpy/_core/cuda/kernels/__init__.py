@@ -1,0 +1,3 @@
+"""The recipes, in modules named as those of the CPU's kernels."""
+
+from cntkpy._core.cuda.kernels import maps, product, reduce, rows, sparse
