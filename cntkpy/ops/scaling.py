@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from cntkpy._graph.function import Function
+from cntkpy import _ir as ir
+from cntkpy._graph.calls import Operation
+from cntkpy._graph.function import Function, apply
 from cntkpy._graph.variables import UNKNOWN_SHAPE, Variable
+from cntkpy.ops.broadcasting import guess_broadcast
 from cntkpy.ops.composites import composite
 from cntkpy.ops.elementwise import sqrt
 from cntkpy.ops.reductions import reduce_mean
@@ -18,6 +21,24 @@ def standardized(x: Any, epsilon: float, axes: Any = None) -> Function:
     """With mean 0 and deviation 1. As in CNTK, epsilon is added to the deviation, outside the root."""
     centered = x - reduce_mean(x, axes)
     return centered / (sqrt(reduce_mean(centered * centered, axes)) + epsilon)
+
+
+def normalized_axes(rank: int, across_channels: bool) -> list[int]:
+    return list(range(0 if across_channels or rank < 2 else 1, rank))
+
+
+def _normalize(x: ir.Node, epsilon: float, across_channels: bool, scales: bool) -> ir.Node:
+    """Not a composite, whose axes would have to be chosen while the operand may still be a placeholder."""
+
+    def mean(values: ir.Node) -> ir.Node:
+        total = ir.reduce(values, normalized_axes(len(x.shape), across_channels))
+        return total / (x.size // total.size)
+
+    centered = x - mean(x)
+    return centered / (ir.scalar.sqrt(mean(centered * centered)) + epsilon) if scales else centered
+
+
+_NORMALIZATION = Operation("MeanVarianceNormalization", _normalize, guess_shape=guess_broadcast)
 
 
 def mean_variance_normalization(
@@ -34,20 +55,8 @@ def mean_variance_normalization(
     """
     if epsilon < 0:
         raise ValueError(f"mean_variance_normalization: epsilon cannot be negative; got {epsilon}")
-
-    def definition(x: Variable) -> Function:
-        axes = None if use_stats_across_channels else list(range(min(-1, 1 - len(x.shape)), 0))
-        return standardized(x, epsilon, axes) if do_variance_scaling else x - reduce_mean(x, axes)
-
-    return composite(
-        "MeanVarianceNormalization",
-        definition,
-        [operand],
-        name,
-        epsilon=epsilon,
-        use_stats_across_channels=use_stats_across_channels,
-        do_variance_scaling=do_variance_scaling,
-    )
+    flags = {"across_channels": bool(use_stats_across_channels), "scales": bool(do_variance_scaling)}
+    return apply(_NORMALIZATION, [operand], name, epsilon=float(epsilon), **flags)
 
 
 def per_dim_mean_variance_normalize(operand: Any, mean: Any, inv_stddev: Any, name: str = "") -> Function:

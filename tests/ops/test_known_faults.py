@@ -91,3 +91,11 @@ def test_oddities_that_are_kept():
     assert C.expand_dims([1, 2, 3], 0).shape == (3, 1)
     assert C.hardmax(matrix).eval().tolist() == [[0, 1], [0, 1]]
     assert C.hardmax(C.input_variable((2, 2)))(matrix.value).tolist() == [[[0, 0], [0, 1]]]
+
+
+@pytest.mark.parametrize("shape, axes", [((2, 3, 4), (2, 3)), ((5,), 1)])
+def test_normalization_in_a_layer_finds_its_axes(shape, axes):
+    data = np.random.default_rng(0).normal(size=(2, *shape)).astype(np.float32)
+    layer = C.layers.Sequential([C.mean_variance_normalization])(C.input_variable(shape))
+    expected = (data - data.mean(axes, keepdims=True)) / (data.std(axes, keepdims=True) + 1e-5)
+    np.testing.assert_allclose(layer.eval(data), expected, atol=1e-5)

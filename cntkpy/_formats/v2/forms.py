@@ -11,7 +11,8 @@ from cntkpy._formats.v2.operations import LAYOUTS, NEW_AXES, REDUCTION, Attribut
 from cntkpy._graph.axis import ALL_AXES, ALL_STATIC_AXES, BATCH_AXIS, Axis
 from cntkpy._graph.calls import OPERATIONS, Call
 from cntkpy._graph.function import Function, apply
-from cntkpy._graph.variables import Constant, Variable
+from cntkpy._graph.variables import UNKNOWN_SHAPE, Constant, Variable
+from cntkpy.ops.scaling import normalized_axes, standardized
 from cntkpy.ops.sequence.expansions import EXPANSIONS
 
 MARK = "cntkpyOperation"  # an attribute of a block that is read back as one operation
@@ -92,6 +93,13 @@ def _local_response(x: Variable, depth_radius: int, bias: float, alpha: float, b
     return x * ops.exp(-beta * ops.log(ops.squeeze(total, 0) + bias))
 
 
+def _normalization(x: Variable, epsilon: float, across_channels: bool, scales: bool) -> Function:
+    if x.shape == UNKNOWN_SHAPE:
+        raise ValueError("mean_variance_normalization can be saved once it has been applied to an input")
+    axes = normalized_axes(len(x.shape), across_channels) or None
+    return standardized(x, epsilon, axes) if scales else x - ops.reduce_mean(x, axes)
+
+
 def _has_axis(call: Call) -> bool:
     return call.attributes["axis"] not in (None, ALL_STATIC_AXES)
 
@@ -125,6 +133,14 @@ FORMS = {name: Form(expand, _SEQUENCE_LAYOUTS.get(name, Layout())) for name, exp
         layout(("depthRadius", "depth_radius", COUNT), *((key, key, DOUBLE) for key in ("bias", "alpha", "beta"))),
     ),
     "LogSoftmax": Form(_log_softmax, layout(_AXIS), _has_axis),
+    "MeanVarianceNormalization": Form(
+        _normalization,
+        layout(
+            ("epsilon", "epsilon", DOUBLE),
+            ("useStatsAcrossChannels", "across_channels", FLAG),
+            ("doVarianceScaling", "scales", FLAG),
+        ),
+    ),
     "ReduceElements": Form(
         _reduce,
         layout(("axisVec", "axes", listed(AXIS)), ("reductionKeepDimensions", "keepdims", FLAG), REDUCTION),
