@@ -10,8 +10,6 @@ from cntkpy._graph.generators import move_generator
 from cntkpy._graph.variables import Constant, StoredVariable, Variable
 from cntkpy._graph.walk import calls_under
 
-_WRITTEN_OPERANDS = {"BatchNormalization": slice(3, 6), "Assign": slice(0, 1)}
-
 
 def _calls(function: Function) -> list[Call]:
     return list(calls_under(function._call, into_blocks=True))
@@ -27,7 +25,7 @@ def _changing_constants(function: Function) -> list[Constant]:
     outer = {x: y for call in calls if call.body for x, y in zip(call.body.placeholders, call.operands, strict=True)}
     found = []
     for call in calls:
-        for operand in call.operands[_WRITTEN_OPERANDS.get(call.operation.name, slice(0))]:
+        for operand in (call.operands[place] for place in call.operation.writes):
             while operand in outer:
                 operand = outer[operand]
             found.append(operand)

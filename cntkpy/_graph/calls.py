@@ -31,6 +31,7 @@ class Operation:
             Such calls, with all that they depend on, are lowered before the rest. It may be a function of the call.
         names_axis: The result is on a new sequence axis, named by the attribute `axis` or else after an operand's uid.
         axes_from: The operand whose dynamic axes the result has, if the others may have different ones.
+        writes: The operands whose storage a run may change.
         output_count: A number, or a function of the attributes.
         result_types: ``result_types(call, types, variables)`` gives the results' types, in place of a trial lowering.
         trial_unit: ``trial_unit(**attributes)`` gives a number of which open sizes must be a multiple for `lower`
@@ -48,6 +49,7 @@ class Operation:
     prepares: bool | Callable[["Call"], bool] = False
     names_axis: bool = False
     axes_from: int | None = None
+    writes: range = range(0)
     result_types: Callable[..., list[VariableType]] | None = None
     trial_unit: Callable[..., int] | None = None
     remembers_types: bool = False

@@ -139,7 +139,7 @@ def debug_model(
 
     for call in originals:
         call.keep_axis()
-        call.operands = [probed(operand) for operand in call.operands]
+        call.operands = [x if place in call.operation.writes else probed(x) for place, x in enumerate(call.operands)]
     if root.operation is COMBINE:
         return Function.of_call(root, signature=model._signature)
     outputs = [probed(output) for output in root.outputs]

@@ -24,7 +24,7 @@ def _assign(context: Context, target: ir.Node, value: ir.Node) -> ir.Node:
     return ir.detach(value)
 
 
-_ASSIGN = Operation("Assign", _assign, complete_broadcast, mixes_types=True, takes_context=True)
+_ASSIGN = Operation("Assign", _assign, complete_broadcast, mixes_types=True, takes_context=True, writes=range(1))
 
 
 def assign(ref: Any, input: Any, name: str = "") -> Function:

@@ -102,7 +102,13 @@ def _local_response(x: ir.Node, depth_radius: int, bias: float, alpha: float, be
 
 
 BATCH_NORMALIZATION = Operation(
-    "BatchNormalization", _batch_normalization, _complete, mixes_types=True, takes_context=True, remembers_types=True
+    "BatchNormalization",
+    _batch_normalization,
+    _complete,
+    mixes_types=True,
+    takes_context=True,
+    remembers_types=True,
+    writes=range(3, 6),
 )
 LOCAL_RESPONSE = Operation("LocalResponseNormalization", _local_response)
 

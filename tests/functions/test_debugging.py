@@ -106,3 +106,12 @@ def test_the_run_command(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, "__main__ ['--help', '--', '-x'] 2.7\n")
     assert result.stderr.splitlines()[1].startswith(f'  File "{script}", line 3')
+
+
+def test_a_debug_model_still_writes_its_state():
+    x, mean, counter = C.input_variable(1), C.constant([0]), C.constant(0)
+    operands = C.parameter(1, 1), C.parameter(1), mean, C.constant([0])
+    normal = C.batch_normalization(x, *operands, False, running_count=C.constant(0))
+    model = C.debugging.debug_model(normal + C.assign(counter, counter + 1), io.StringIO(), io.StringIO())
+    model.grad({x: [[1], [5]]}, model.parameters)
+    assert (mean.value.tolist(), counter.value.tolist()) == ([3], 1)
