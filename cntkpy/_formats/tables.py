@@ -1,25 +1,35 @@
-"""Delimited tables of numbers, perhaps with a column of labels, as in the UCI data sets."""
+"""Delimited tables of numbers, perhaps with columns of labels, as in the UCI data sets."""
 
-import csv
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from cntkpy._core.table_scan import scan_rows, split_row
 from cntkpy._formats.textfile import excerpt, line_error, read_text
 
 
+class Labels(NamedTuple):
+    """A column of text: for each row a place in `words`, which are distinct and in order of appearance."""
+
+    codes: np.ndarray
+    words: list[str]
+
+
 class Table(NamedTuple):
-    """For each row: its line in the file, the numbers in each range of columns, and the text of each label column."""
+    """For each sound row its line in the file, its numbers and its labels; and the line and fault of each other row."""
 
     lines: np.ndarray
     numbers: list[np.ndarray]
-    labels: list[np.ndarray]
+    labels: list[Labels]
+    faults: list[tuple[int, str]]
 
 
 class Dialect(NamedTuple):
-    """How a table is written. Without a `delimiter`, white space separates columns. The hints end error messages."""
+    """How a table is written. Without a `delimiter`, blanks part the columns. The hints end error messages."""
 
     delimiter: str | None = None
     decimal_point: str = "."
@@ -27,108 +37,94 @@ class Dialect(NamedTuple):
     header_hint: str = "if this is a header row, remove it"
 
 
-class Rows:
-    """The rows among some lines of a file. Each must be as wide as the first row of `first`, or their own."""
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
-    def __init__(self, path: str, text: str, dialect: Dialect, line: int = 1, first: "Rows | None" = None) -> None:
-        self.path, self.dialect, self.first = path, dialect, first
-        delimiter, point = dialect.delimiter, dialect.decimal_point
-        # Swapped rather than replaced, so that a dot among decimal commas is refused and labels can be restored.
-        self._swap = str.maketrans(point + ".", "." + point)
-        self._delimiter = delimiter and delimiter.translate(self._swap)
-        lines = (text if point == "." else text.translate(self._swap)).split("\n")
-        blanks = " \t\x1a" + (delimiter or "")
-        self.numbers = [number for number, each in enumerate(lines, line) if each.lstrip(blanks)]
-        self.texts = [lines[number - line] for number in self.numbers]
 
-    def fields(self, row: int) -> list[str]:
-        """As the file has them."""
-        return [field.translate(self._swap) for field in self._fields(row)]
+def _decoded(text: bytes) -> str:
+    return text.decode(errors="surrogateescape")
 
-    def _fields(self, row: int) -> list[str]:
-        text = self.texts[row] if self._delimiter else self.texts[row].replace("\t", " ").strip()
-        try:
-            return next(csv.reader([text], delimiter=self._delimiter or " ", skipinitialspace=True, strict=True), [])
-        except csv.Error as error:
-            raise self.error(row, str(error)) from None
 
-    def error(self, row: int, message: str) -> ValueError:
-        marks = ",;|" + ("\t" if self._delimiter else "")
-        if any(mark in self.texts[row] for mark in marks if mark != self._delimiter):
-            message += f"; {self.dialect.separator_hint}"
-        return line_error(self.path, self.numbers[row], message)
+class TableReader:
+    """Reads rows that are as wide as the first, which is `row` on line number `line`. Columns count from 0."""
 
-    def faults(self, numeric: Sequence[int], dtype: DTypeLike, start: int = 0) -> Iterator[ValueError]:
-        """The first fault of each row from `start` on."""
-        first, largest = self.first or self, float(np.finfo(np.float32 if dtype == np.float32 else np.float64).max)
-        width = len(first._fields(0))
-        for row in range(start, len(self.texts)):
-            try:
-                fields = self._fields(row)
-            except ValueError as error:
-                yield error
-                continue
-            if len(fields) != width:
-                yield self.error(row, f"has {len(fields)} columns, but line {first.numbers[0]} has {width}")
-            elif (column := next((c for c in numeric if not is_number(fields[c], largest)), None)) is not None:
-                hint = f"; {self.dialect.header_hint}" if self.numbers[row] == first.numbers[0] else ""
-                text = excerpt(fields[column].translate(self._swap))
-                yield self.error(row, f"column {column} holds {text}, which is not a finite number{hint}")
+    def __init__(self, path: str, dialect: Dialect, row: str, line: int) -> None:
+        self.path, self.dialect, self.row, self.line = path, dialect, row, line
+        self._marks = ord(dialect.delimiter or "\0"), ord(dialect.decimal_point)
+        if max(self._marks) > 127:
+            raise ValueError(f"{path}: the delimiter and the decimal point must be ASCII characters")
+        cells = split_row(_encoded(row), self._marks[0])
+        if cells is None:
+            raise self.error("its quotes do not pair up")
+        self.cells = [*map(_decoded, cells)]
 
-    def table(self, ranges: Sequence[range], label_columns: Sequence[int], dtype: DTypeLike) -> Table:
-        """Columns count from 0. Those that are not asked for may hold anything."""
-        first = self.first or self
-        width = len(first._fields(0))
-        needed = max([*(columns.stop for columns in ranges), *(column + 1 for column in label_columns)])
-        if needed > width:
-            raise first.error(0, f"has {width} columns, but {needed} are needed: {excerpt(first.texts[0])}")
-        numeric = sorted({column for columns in ranges for column in columns})
-        if shared := set(numeric) & set(label_columns):
+    @classmethod
+    def at_first_row(cls, path: str, dialect: Dialect, text: str, line: int = 1) -> Self | None:
+        """None if `text`, which starts with line number `line`, has only blank rows."""
+        found = re.search(f"^.*[^\n \t\x1a{re.escape(dialect.delimiter or '')}].*", text, re.MULTILINE)
+        return found and cls(path, dialect, found[0], line + text.count("\n", 0, found.start()))
+
+    def error(self, message: str) -> ValueError:
+        """A fault of the first row."""
+        return line_error(self.path, self.line, self._hinted(message, self.row))
+
+    def _hinted(self, message: str, row: str) -> str:
+        delimiter = self.dialect.delimiter
+        is_mixed = any(mark in row for mark in ",;|" + ("\t" if delimiter else "") if mark != delimiter)
+        return f"{message}; {self.dialect.separator_hint}" if is_mixed else message
+
+    def _describe(self, fault: Mapping[str, int], text: bytes, line: int) -> str:
+        row = text[fault["offset"] : text.index(b"\n", fault["offset"])]
+        cells = split_row(row, self._marks[0])
+        if cells is None:
+            message = "its quotes do not pair up"
+        elif len(cells) != len(self.cells):
+            message = f"has {len(cells)} columns, but line {self.line} has {len(self.cells)}"
+        else:
+            cell = excerpt(_decoded(cells[fault["column"]]))
+            message = f"column {fault['column']} holds {cell}, which is not a finite number"
+            message += f"; {self.dialect.header_hint}" if line == self.line else ""
+        return self._hinted(message, _decoded(row))
+
+    def read(
+        self,
+        text: str,
+        line: int,
+        groups: Sequence[Sequence[int]],
+        label_columns: Sequence[int],
+        dtype: DTypeLike,
+        most_faults: int = 1,
+    ) -> Table:
+        """Whole lines, from number `line` on, with numbers in each group of columns. Others may hold anything."""
+        numeric, worded = sorted({*chain(*groups)}), sorted({*label_columns})
+        if (needed := max(numeric + worded) + 1) > len(self.cells):
+            raise self.error(f"has {len(self.cells)} columns, but {needed} are needed: {excerpt(self.row)}")
+        if shared := {*numeric} & {*worded}:
             raise ValueError(f"{self.path}: column {min(shared)} cannot hold both a category label and a feature")
-        unreadable = ValueError(f"{self.path}: its quotes or separators cannot be read as a table")
-
-        # One record type over all columns makes NumPy check each row's length. A range's numbers lie side by side.
-        size = np.dtype(dtype).itemsize
-        kinds = dict.fromkeys(range(width), np.dtype("U1")) | dict.fromkeys(label_columns, np.dtype(object))
-        kinds |= dict.fromkeys(numeric, np.dtype(dtype))
-        record = np.dtype([(str(column), kind) for column, kind in kinds.items()], align=True)
-        try:
-            records = np.loadtxt(self.texts, record, comments=None, delimiter=self._delimiter, quotechar='"', ndmin=1)
-        except ValueError:
-            raise next(self.faults(numeric, dtype), unreadable) from None
-        if len(records) != len(self.texts):
-            raise next(self.faults(numeric, dtype), unreadable)
-        numbers = []
-        for columns in ranges:
-            own = records[str(columns.start)]
-            block = np.lib.stride_tricks.as_strided(own, (len(own), len(columns)), (own.strides[0], size)).copy()
-            for row in np.flatnonzero(~np.isfinite(block).all(axis=1))[:1]:
-                raise next(self.faults(numeric, dtype, int(row)), unreadable)
-            numbers.append(block)
-        return Table(np.array(self.numbers), numbers, [self._labels(records[str(c)].tolist()) for c in label_columns])
-
-    def _labels(self, texts: list[str]) -> np.ndarray:
-        cleaned = {text: text.strip().translate(self._swap) for text in set(texts)}
-        return np.array([*map(cleaned.__getitem__, texts)], object)
-
-
-def is_number(field: str, largest: float = np.inf) -> bool:
-    try:
-        return field.strip().isascii() and "_" not in field and abs(float(field)) <= largest
-    except ValueError:
-        return False
+        slots = np.full(len(self.cells), -1, np.int32)
+        slots[numeric], slots[worded] = np.arange(len(numeric)), -2 - np.arange(len(worded))
+        content = _encoded(text) + b"\n"
+        room = min(content.count(b"\n"), len(content) // len(slots)) + 1
+        numbers, codes = np.empty((room, len(numeric)), dtype), np.empty((room, len(worded)), np.int32)
+        lines = np.empty(room, np.int64)
+        count, words, faults = scan_rows(bytearray(content), *self._marks, slots, numbers, codes, lines, most_faults)
+        return Table(
+            lines[:count] + line,
+            [numbers[:count].take(slots[[*columns]], axis=1) for columns in groups],
+            [Labels(codes[:count, slot], [*map(_decoded, words[slot])]) for slot in map(worded.index, label_columns)],
+            [(line + fault["line"], self._describe(fault, content, line + fault["line"])) for fault in faults],
+        )
 
 
 def read_table(
-    path: str,
-    ranges: Sequence[range],
-    label_columns: Sequence[int],
-    delimiter: str | None = None,
-    decimal_point: str = ".",
-    dtype: DTypeLike = np.float32,
+    path: str, dialect: Dialect, groups: Sequence[Sequence[int]], label_columns: Sequence[int], dtype: DTypeLike
 ) -> Table:
-    """A whole file; see `Rows.table`."""
-    rows = Rows(path, read_text(path), Dialect(delimiter, decimal_point))
-    if not rows.texts:
+    """A whole file, which must have no fault."""
+    text = read_text(path)
+    reader = TableReader.at_first_row(path, dialect, text)
+    if reader is None:
         raise ValueError(f"{path}: holds no rows")
-    return rows.table(ranges, label_columns, dtype)
+    table = reader.read(text, 1, groups, label_columns, dtype)
+    if table.faults:
+        raise line_error(path, *table.faults[0])
+    return table

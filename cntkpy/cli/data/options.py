@@ -45,7 +45,7 @@ def _dimension(text: str) -> tuple[str, int]:
 
 def _character(text: str) -> str:
     text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
-    if len(text) != 1 or text.isalnum() or text in '"\r\n+-':
+    if len(text) != 1 or not text.isascii() or text.isalnum() or text in '"\r\n+-':
         raise argparse.ArgumentTypeError(f"expected one punctuation character, 'tab' or 'space', not {text!r}")
     return text
 

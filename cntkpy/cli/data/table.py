@@ -7,10 +7,10 @@ from itertools import chain, groupby
 
 import numpy as np
 
-from cntkpy._formats.tables import Dialect, Rows, Table, is_number
+from cntkpy._formats.tables import Dialect, Table, TableReader
 from cntkpy._formats.textfile import excerpt, line_error, read_names
 from cntkpy._runtime.samples import SparseRows
-from cntkpy.cli.data.contents import PIECE_BYTES, Contents, Piece, only_faults, stream
+from cntkpy.cli.data.contents import MAX_FAULTS, PIECE_BYTES, Contents, Piece, in_order, only_faults, stream
 from cntkpy.io.columns import Column
 
 MAX_LINE_CHARACTERS = 1 << 26
@@ -23,7 +23,7 @@ def _texts(path: str, skipped: int) -> Iterator[tuple[int, str]]:
     """Runs of whole lines after the first `skipped`, each with the number of its first line."""
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
         line = 1
-        while text := file.read(PIECE_BYTES // 4 if line > skipped else 0) + file.readline(MAX_LINE_CHARACTERS):
+        while text := file.read(PIECE_BYTES if line > skipped else 0) + file.readline(MAX_LINE_CHARACTERS):
             if len(text) - text.rfind("\n") > MAX_LINE_CHARACTERS:
                 raise line_error(path, line + text.count("\n"), f"is longer than {MAX_LINE_CHARACTERS:,} characters")
             if line > skipped:
@@ -31,9 +31,17 @@ def _texts(path: str, skipped: int) -> Iterator[tuple[int, str]]:
             line += text.count("\n")
 
 
-def _ranges(columns: Sequence[int]) -> list[range]:
+def _spans(columns: Sequence[int]) -> str:
     runs = [[column for _, column in run] for _, run in groupby(enumerate(columns), lambda pair: pair[1] - pair[0])]
-    return [range(run[0], run[-1] + 1) for run in runs]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _is_heading(cell: str) -> bool:
+    try:
+        float(cell.replace(",", "."))
+    except ValueError:
+        return True
+    return False
 
 
 def _class_number(label: str) -> int | None:
@@ -48,9 +56,9 @@ class TableContents(Contents):
 
     def __init__(self, path: str, options: argparse.Namespace) -> None:
         super().__init__(path)
-        self._skipped, self._dtype = options.skip_lines, np.dtype(options.precision or np.float32)
+        self._dtype = np.dtype(options.precision or np.float32)
         self._first = self._first_row(options)
-        self._cells = [cell.strip() for cell in self._first.fields(0)]
+        self._cells = self._first.cells
         self._has_header = options.header
         numbers = {name: self._columns("--numbers", text) for name, text in options.numbers}
         self._labels = {name: self._column("--classes", text) for name, text in options.classes}
@@ -61,31 +69,29 @@ class TableContents(Contents):
         names = [name for name, _ in [*(options.numbers or numbers.items()), *options.classes]]
         if len(set(names)) < len(names) or not names:
             raise ValueError(f"a table needs one or more streams with different names, not {names}")
-        self._numeric = sorted({*chain(*numbers.values())})
-        self._ranges = [_ranges(columns) for columns in numbers.values()]
-        if shared := {*self._numeric} & {*self._labels.values(), *self._key}:
+        self._groups, numeric = list(numbers.values()), {*chain(*numbers.values())}
+        if shared := numeric & {*self._labels.values(), *self._key}:
             raise ValueError(f"{path}: column {min(shared)} cannot be in --numbers and also hold labels or keys")
-        headings = [self._cells[column].replace(",", ".") for column in self._numeric]
-        self._has_header |= any(headings) and not any(is_number(cell) or cell.lower() == "nan" for cell in headings)
+        headings = [self._cells[column] for column in numeric]
+        self._has_header |= any(headings) and all(map(_is_heading, headings))
         if self._has_header:
-            self.notes.append(f"Line {self._first.numbers[0]} is read as the header.")
-        for name, ranges in zip(numbers, self._ranges, strict=True):
-            self.streams.append(stream(name, False, len(numbers[name]), self._dtype))
-            spans = ", ".join(f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in ranges)
-            self.notes.append(f"{name!r} holds column{'s' * (len(numbers[name]) > 1)} {spans}.")
+            self.notes.append(f"Line {self._first.line} is read as the header.")
+        for name, columns in numbers.items():
+            self.streams.append(stream(name, False, len(columns), self._dtype))
+            self.notes.append(f"{name!r} holds column{'s' * (len(columns) > 1)} {_spans(columns)}.")
         self._number_classes(dict(options.class_list), dict(options.dim))
 
-    def _first_row(self, options: argparse.Namespace) -> Rows:
-        for line, text in _texts(self.path, self._skipped):
-            for number, row in enumerate(text.split("\n"), line):
-                bare = re.sub(r'"[^"]*"', "x", row).strip(" ")
-                marks = (mark for mark in ";,|\t" if mark in bare and mark != options.decimal_point)
-                delimiter = (options.delimiter or ("\t" if "\t" in bare.strip() else next(marks, " "))).strip(" ")
-                if delimiter == options.decimal_point:
+    def _first_row(self, options: argparse.Namespace) -> TableReader:
+        point = options.decimal_point
+        for line, text in _texts(self.path, options.skip_lines):
+            if found := re.search(r"^.*[^\n \t\x1a,;|].*", text, re.MULTILINE):
+                bare = re.sub(r'"[^"]*"', "x", found[0]).strip()
+                delimiter = options.delimiter or next((mark for mark in "\t;,|" if mark in bare and mark != point), " ")
+                if delimiter == point:
                     raise ValueError(f"{delimiter!r} cannot be both the delimiter and the decimal point")
-                self._dialect = Dialect(delimiter or None, options.decimal_point, *HINTS)
-                if (rows := Rows(self.path, row, self._dialect, number)).texts:
-                    return rows
+                dialect = Dialect(delimiter.strip(" ") or None, point, *HINTS)
+                if reader := TableReader.at_first_row(self.path, dialect, text, line):
+                    return reader
         raise ValueError(f"{self.path}: holds no rows")
 
     def _columns(self, option: str, text: str) -> list[int]:
@@ -106,7 +112,7 @@ class TableContents(Contents):
             return len(self._cells) - 1
         if text.isdecimal():
             if int(text) >= len(self._cells):
-                raise self._first.error(0, f"has {len(self._cells)} columns, counted from 0; {option} asks for {text}")
+                raise self._first.error(f"has {len(self._cells)} columns, counted from 0; {option} asks for {text}")
             return int(text)
         self.check_names(option, [text], self._cells, "column")
         if self._cells.count(text) > 1:
@@ -120,7 +126,7 @@ class TableContents(Contents):
         while columns and not any(self._cells[columns[-1] :]):
             self._blank.append(columns.pop())
         if empty := [column for column in columns if not self._cells[column]]:
-            raise self._first.error(0, f"column {empty[0]} is empty; if it is a row index, leave it out of --numbers")
+            raise self._first.error(f"column {empty[0]} is empty; if it is a row index, leave it out of --numbers")
         return {"features": columns} if columns else {}
 
     def _number_classes(self, lists: dict[str, str], dims: dict[str, int]) -> None:
@@ -128,13 +134,11 @@ class TableContents(Contents):
         self.check_names("--class-list", lists, list(self._labels), "--classes stream")
         self.check_names("--dim", dims, list(self._labels), "--classes stream")
         found: dict[str, set[str]] = {name: set() for name in self._labels if name not in lists}
-        for rows in self._rows() if found else ():
-            try:
-                table = rows.table([], [self._labels[name] for name in found], self._dtype)
-            except ValueError:
-                break  # The next pass reports it.
+        for table in self._tables([], [self._labels[name] for name in found]) if found else ():
+            if len(table.faults) > MAX_FAULTS:
+                break
             for (name, labels), column in zip(found.items(), table.labels, strict=True):
-                labels.update(column)
+                labels.update(map(column.words.__getitem__, np.flatnonzero(np.bincount(column.codes))))
                 if len(labels) > MAX_CLASSES:
                     raise ValueError(f"{self.path}: {name!r} has more than {MAX_CLASSES:,} classes")
         self._lists, self._classes = lists, {name: read_names(path) for name, path in lists.items()}
@@ -154,63 +158,51 @@ class TableContents(Contents):
                 raise ValueError(f"--dim: {name!r} needs a dimension of at least {count}, not {dims[name]}")
             self.streams.append(stream(name, True, dims.get(name, count), self._dtype))
 
-    def _rows(self) -> Iterator[Rows]:
-        for line, text in _texts(self.path, self._first.numbers[0] - (not self._has_header)):
-            if (rows := Rows(self.path, text, self._dialect, line, self._first)).texts:
-                yield rows
+    def _tables(self, groups: list[list[int]], words: list[int]) -> Iterator[Table]:
+        texts = _texts(self.path, self._first.line - (not self._has_header))
+        return in_order(lambda run: self._first.read(run[1], run[0], groups, words, self._dtype, MAX_FAULTS + 1), texts)
 
     def text_layout(self) -> tuple[bool, int | None]:
         return bool(self._key), None
 
     def pieces(self) -> Iterator[Piece]:
-        ranges, words = [*chain(*self._ranges)], [*self._labels.values(), *self._blank, *self._key]
         held: list[list[np.ndarray]] = []  # of the last sequence, which the next rows may continue
-        last_key, is_empty, is_unnumbered = None, True, False
-        for rows in self._rows():
-            is_empty = False
-            try:
-                table = rows.table(ranges, words, self._dtype)
-            except ValueError as error:
-                is_unnumbered = True
-                yield only_faults([*rows.faults(self._numeric, self._dtype)] or [error])
-                continue
+        last_key, is_empty = None, True
+        for table in self._tables(self._groups, [*self._labels.values(), *self._blank, *self._key]):
             arrays, faults = self._arrays(table)
-            if faults or is_unnumbered:
-                yield only_faults(() if is_unnumbered else faults)
-            elif not self._key:
+            is_empty &= not faults and not len(table.lines)
+            yield from [only_faults(faults)] if faults else []
+            if len(table.lines) and not self._key:
                 yield self._piece(arrays, None)
-            else:
-                keys = table.labels[-1]
-                starts = np.flatnonzero(keys != np.append([last_key], keys[:-1]))
+            elif len(table.lines):
+                keys, words = table.labels[-1]
+                starts = np.flatnonzero(np.diff(keys, prepend=keys[0] - (words[keys[0]] != last_key)))
                 if len(starts):
                     before = sum(len(each[0]) for each in held)
                     held.append([array[: starts[-1]] for array in arrays])
                     if before + starts[-1]:
-                        yield self._piece(_stacked(held), np.unique([0, *(before + starts)]))
+                        yield self._piece(_stacked(held), np.unique(np.append(0, before + starts)))
                     held, arrays = [], [array[starts[-1] :] for array in arrays]
                 held.append(arrays)
-                last_key = keys[-1]
+                last_key = words[keys[-1]]
         if is_empty:
-            raise ValueError(f"{self.path}: holds no rows after line {self._first.numbers[0]}, which is no data")
+            raise ValueError(f"{self.path}: holds no rows after line {self._first.line}, which is no data")
         if held:
             arrays = _stacked(held)
             yield self._piece(arrays, np.array([0, len(arrays[0])]))
 
     def _arrays(self, table: Table) -> tuple[list[np.ndarray], list[ValueError]]:
         """For each stream, its samples or their classes."""
-        blocks = iter(table.numbers)
-        arrays = [np.hstack([next(blocks) for _ in ranges]) for ranges in self._ranges]
-        faults: list[tuple[int, str]] = []
-        for (name, column), labels in zip(self._labels.items(), table.labels, strict=False):
-            classes = self._classes[name]
-            arrays.append(np.array([classes.get(label, -1) for label in labels.tolist()], np.int32))
+        arrays, faults = list(table.numbers), list(table.faults)
+        for (name, column), (codes, words) in zip(self._labels.items(), table.labels, strict=False):
+            arrays.append(np.array([self._classes[name].get(word, -1) for word in words], np.int32)[codes])
             for row in np.flatnonzero(arrays[-1] < 0):
-                unlisted = f"the label {excerpt(labels[row])} is not in {self._lists.get(name, 'the first reading')}"
-                faults.append((table.lines[row], unlisted if labels[row] else f"column {column} holds no label"))
-        for column, cells in zip(self._blank, table.labels[len(self._labels) :], strict=False):
-            faults += [
-                (line, f"column {column} is empty in the first row, not here") for line in table.lines[cells != ""]
-            ]
+                label = words[codes[row]]
+                unlisted = f"the label {excerpt(label)} is not in {self._lists.get(name, 'the first reading')}"
+                faults.append((table.lines[row], unlisted if label else f"column {column} holds no label"))
+        for column, (codes, words) in zip(self._blank, table.labels[len(self._labels) :], strict=False):
+            filled = table.lines[np.array(words, object)[codes] != ""]
+            faults += [(line, f"column {column} is empty in the first row, not here") for line in filled]
         return arrays, [line_error(self.path, *fault) for fault in sorted(faults)]
 
     def _piece(self, arrays: list[np.ndarray], starts: np.ndarray | None) -> Piece:

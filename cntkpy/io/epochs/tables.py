@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from cntkpy._formats.config import Config
-from cntkpy._formats.tables import read_table
+from cntkpy._formats.tables import Dialect, Labels, read_table
 from cntkpy._formats.textfile import excerpt, line_error, read_names
 from cntkpy._runtime.samples import MAX_SPARSE_WIDTH, Samples
 from cntkpy.io.batcher import Batch
@@ -35,20 +35,18 @@ def _label_type(block: Config) -> str:
 class _Categories:
     """A label column, and the class of each of its rows."""
 
-    def __init__(self, block: Config, path: str, lines: np.ndarray, column: np.ndarray) -> None:
+    def __init__(self, block: Config, path: str, lines: np.ndarray, column: Labels) -> None:
         self._path, self._lines = path, lines
-        found: dict[str, int] = {}
-        self._codes = np.array([found.setdefault(label, len(found)) for label in column], np.int32)
-        self._found = list(found)
+        self._codes, self._found = column
         mapping = block["labelMappingFile"].as_path()
         if os.path.exists(mapping) or not block.get("allowMapCreation", False).as_bool():
             if not os.path.exists(mapping):
                 raise block["labelMappingFile"].error(f"there is no {mapping}; allowMapCreation = true writes it")
             self.assign(list(read_names(mapping)), mapping)
         else:
-            self.assign([label for label in found if label], "the label mapping")
+            self.assign([label for label in self._found if label], "the label mapping")
             with open(mapping, "x", encoding="utf-8", errors="surrogateescape") as file:
-                file.writelines(label + "\n" for label in found)
+                file.writelines(label + "\n" for label in self._found)
         self.dim = max(block.get("labelDim", 0).as_int(0, MAX_SPARSE_WIDTH), len(self.labels))
 
     def assign(self, labels: list[str], source: str) -> None:
@@ -81,7 +79,8 @@ class _TableCorpus(Corpus):
             else:
                 ranges[name] = range(start, start + block["dim"].as_int(1, MAX_COLUMNS))
         path, dtype = paths.pop(), options.dtype or np.float32
-        table = read_table(path, [*ranges.values()], [*label_columns.values()], delimiter or None, point, dtype)
+        dialect = Dialect(delimiter or None, point)
+        table = read_table(path, dialect, [*ranges.values()], [*label_columns.values()], dtype)
         self._numbers = dict(zip(ranges, table.numbers, strict=True))
         self.categories = {
             name: _Categories(blocks[name], path, table.lines, column)
