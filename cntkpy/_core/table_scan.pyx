@@ -6,8 +6,6 @@ from libcpp.string cimport string
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
-import numpy as np
-
 include "ctf_numbers.pxi"
 
 cdef enum:

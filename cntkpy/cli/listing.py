@@ -1,10 +1,12 @@
 """Users' names and aligned tables, for the terminal."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return (text if text.isprintable() else repr(text)).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def counted(count: int, thing: str) -> str:

@@ -138,7 +138,7 @@ IRIS_TEXT = [
 @pytest.mark.parametrize(
     ("content", "options"),
     [
-        (IRIS, "--classes labels=species"),
+        (IRIS, "--classes labels=Species"),
         (IRIS, "--classes labels=last --numbers features=length,width"),
         (IRIS.partition("\n")[2], "--classes labels=2 --numbers features=0-1"),
         ("\ufeff\r\n" + IRIS.replace("\n", "\r\n,,\r\n").replace(",", " , "), "--classes labels=species"),
@@ -165,6 +165,11 @@ def test_a_second_table_shares_the_classes_of_the_first(data):
     assert "line 2: the label 'rose' is not in a.cbf.y.txt" in printed
 
 
+def test_labels_that_look_the_same_are_one_class(data):
+    printed = data("convert a.csv a.cbf --classes y=0", a_csv="\xe9,1\ne\u0301,2\n\xc9,3\n")
+    assert stored("a.cbf")["y"] == [[[0, 1]], [[0, 1]], [[1, 0]]] and "letter case" in printed
+
+
 def test_whole_numbers_are_their_own_classes(data):
     data("convert a.txt a.cbf --classes y=0 --dim y=4 --numbers x=2,1", a_txt="2 1 5\n0.0 2 6\n1.000e+00 3 7\n")
     assert stored("a.cbf") == {
@@ -186,7 +191,8 @@ def test_rows_form_sequences(data, pieces):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (IRIS, "", "line 2: column 2 holds 'setosa'"),
+        (IRIS, "", "line 2: column 2 holds 'setosa', which is not a finite number; --classes reads"),
+        ("Irises,,\n" + IRIS, "--classes y=species", "--skip-lines"),
         (IRIS + "1,2\n", "--classes y=2", "line 6: has 2 columns, but line 1 has 3"),
         (IRIS + "1,,rose\n", "--classes y=2", "line 6: column 1 holds ''"),
         (IRIS + "1,2,\n", "--classes y=2", "line 6: column 2 holds no label"),
@@ -201,7 +207,7 @@ def test_rows_form_sequences(data, pieces):
         ("a,b\n", "", "holds no rows"),
         ("nan,nan\n1,2\n", "", "line 1: column 0 holds 'nan'"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_faults_in_tables(data, pieces, content, options, message):
     assert message in data(f"convert a.csv a.cbf {options}", 1, a_csv=content)

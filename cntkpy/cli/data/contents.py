@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from cntkpy._core.cores import usable_cores
+from cntkpy._formats.textfile import excerpt
 from cntkpy._runtime.samples import SparseRows
 from cntkpy.io.columns import Column
 from cntkpy.io.prefetch import Task
@@ -64,13 +65,16 @@ class Contents:
     def check_names(self, option: str, given: Iterable[str], known: Sequence[str], kind: str = "stream") -> None:
         for name in given:
             if name not in known:
-                near = get_close_matches(name, known, 1)
-                hint = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(map(repr, known[:20])) or 'none'}"
-                raise ValueError(f"{option}: {self.path} has no {kind} {name!r}; {hint}")
+                raise ValueError(f"{option}: {self.path} has no {kind} {name!r}; {suggestion(name, known)}")
 
     def chosen(self, known: Sequence[str], options: argparse.Namespace) -> list[str]:
         self.check_names("--only", options.only, known)
         return list(dict.fromkeys(options.only or known))
+
+
+def suggestion(name: str, known: Sequence[str]) -> str:
+    near = get_close_matches(name, known, 1)
+    return f"did you mean {near[0]!r}?" if near else f"it has {', '.join(map(excerpt, known[:20])) or 'none'}"
 
 
 def stream(name: str, is_sparse: bool, dim: int, dtype: Any, sizing: bool = False) -> StreamInformation:

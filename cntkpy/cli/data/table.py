@@ -2,7 +2,9 @@
 
 import argparse
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, groupby
 
 import numpy as np
@@ -10,13 +12,16 @@ import numpy as np
 from cntkpy._formats.tables import Dialect, Table, TableReader
 from cntkpy._formats.textfile import excerpt, line_error, read_names
 from cntkpy._runtime.samples import SparseRows
-from cntkpy.cli.data.contents import MAX_FAULTS, PIECE_BYTES, Contents, Piece, in_order, only_faults, stream
+from cntkpy.cli.data.contents import MAX_FAULTS, PIECE_BYTES, Contents, Piece, in_order, only_faults, stream, suggestion
 from cntkpy.io.columns import Column
 
 MAX_LINE_CHARACTERS = 1 << 26
 MAX_CLASSES = 1 << 24
 HINTS = "--delimiter and --decimal-point say how the file is written", "--header or --skip-lines passes over a heading"
 CLASS_NUMBER = re.compile(r"\+?([0-9]{1,7})([.,]0*)?|([0-9]\.[0-9]*[eE]\+0[0-6])")
+COLUMNS_HINT = "--classes reads a column of labels, and --numbers picks the columns of numbers"
+
+_composed = partial(unicodedata.normalize, "NFC")
 
 
 def _texts(path: str, skipped: int) -> Iterator[tuple[int, str]]:
@@ -64,6 +69,7 @@ class TableContents(Contents):
         self._labels = {name: self._column("--classes", text) for name, text in options.classes}
         self._key = [self._column("--sequence", options.sequence)] if options.sequence else []
         self._blank: list[int] = []
+        self._hint = "" if numbers else f"; {COLUMNS_HINT}"
         if not numbers:
             numbers = self._other_columns()
         names = [name for name, _ in [*(options.numbers or numbers.items()), *options.classes]]
@@ -114,11 +120,17 @@ class TableContents(Contents):
             if int(text) >= len(self._cells):
                 raise self._first.error(f"has {len(self._cells)} columns, counted from 0; {option} asks for {text}")
             return int(text)
-        self.check_names(option, [text], self._cells, "column")
-        if self._cells.count(text) > 1:
-            raise ValueError(f"{option}: {self.path} has several columns called {text!r}; give a number")
+        found = [number for number, cell in enumerate(self._cells) if cell == text] or [
+            number for number, cell in enumerate(self._cells) if cell.casefold() == text.casefold()
+        ]
+        if not found:
+            hint = suggestion(text, self._cells)
+            hint += "" if hint.endswith("?") else "; --skip-lines passes over a title"
+            raise self._first.error(f"has no column {text!r} for {option}; {hint}")
+        if len(found) > 1:
+            raise self._first.error(f"has several columns called {text!r}; give {option} a number")
         self._has_header = True
-        return self._cells.index(text)
+        return found[0]
 
     def _other_columns(self) -> dict[str, list[int]]:
         columns = [each for each in range(len(self._cells)) if each not in {*self._labels.values(), *self._key}]
@@ -138,10 +150,14 @@ class TableContents(Contents):
             if len(table.faults) > MAX_FAULTS:
                 break
             for (name, labels), column in zip(found.items(), table.labels, strict=True):
-                labels.update(map(column.words.__getitem__, np.flatnonzero(np.bincount(column.codes))))
+                labels.update(_composed(column.words[code]) for code in np.flatnonzero(np.bincount(column.codes)))
                 if len(labels) > MAX_CLASSES:
                     raise ValueError(f"{self.path}: {name!r} has more than {MAX_CLASSES:,} classes")
-        self._lists, self._classes = lists, {name: read_names(path) for name, path in lists.items()}
+        self._lists = lists
+        self._classes = {
+            name: {_composed(label): number for label, number in read_names(path).items()}
+            for name, path in lists.items()
+        }
         for name, labels in found.items():
             numbers = {label: _class_number(label) for label in labels - {""}}
             self._classes[name] = {label: number for label, number in numbers.items() if number is not None}
@@ -150,6 +166,8 @@ class TableContents(Contents):
                 self._classes[name] = {label: number for number, label in enumerate(listed)}
                 shown = ", ".join(map(excerpt, listed[:10])) + ", ..." * (len(listed) > 10)
                 self.notes.append(f"The classes of {name!r}, from 0: {shown}.")
+                if len({label.casefold() for label in listed}) < len(listed):
+                    self.notes.append("Some of them differ only in letter case.")
             elif name not in dims:
                 self.notes.append(f"The dimension of {name!r} is its largest label plus 1; --dim {name}=N states it.")
         for name in self._labels:
@@ -169,6 +187,8 @@ class TableContents(Contents):
         held: list[list[np.ndarray]] = []  # of the last sequence, which the next rows may continue
         last_key, is_empty = None, True
         for table in self._tables(self._groups, [*self._labels.values(), *self._blank, *self._key]):
+            if is_empty and table.faults and not len(table.lines):
+                table.faults[0] = table.faults[0][0], table.faults[0][1] + self._hint
             arrays, faults = self._arrays(table)
             is_empty &= not faults and not len(table.lines)
             yield from [only_faults(faults)] if faults else []
@@ -195,7 +215,7 @@ class TableContents(Contents):
         """For each stream, its samples or their classes."""
         arrays, faults = list(table.numbers), list(table.faults)
         for (name, column), (codes, words) in zip(self._labels.items(), table.labels, strict=False):
-            arrays.append(np.array([self._classes[name].get(word, -1) for word in words], np.int32)[codes])
+            arrays.append(np.array([self._classes[name].get(_composed(word), -1) for word in words], np.int32)[codes])
             for row in np.flatnonzero(arrays[-1] < 0):
                 label = words[codes[row]]
                 unlisted = f"the label {excerpt(label)} is not in {self._lists.get(name, 'the first reading')}"
