@@ -80,12 +80,12 @@ class Emitter:
         return Port(type.dtype, self._count(type.rows), type.shape)
 
     def _concat_parts(self) -> dict[ir.Node, View]:
-        parts = {}
-        for node in self.schedule.order:
+        parts: dict[ir.Node, View] = {}
+        for node in reversed(self.schedule.order):
             if node.op is CONCAT:
-                view = own_view(node)
+                view = parts.get(node) or own_view(node)
                 for start, part in zip(part_starts(node), node.inputs, strict=True):
-                    parts[part] = view._replace(offset=start * view.strides[node.options["axis"]])
+                    parts[part] = view._replace(offset=view.offset + start * view.strides[node.options["axis"]])
         return parts
 
     def _number_fixed_buffers(self) -> None:

@@ -7,10 +7,7 @@ from cntkpy import _ir as ir
 from cntkpy._ir.elementwise import REDUCE
 from cntkpy._ir.leaves import LITERAL
 from cntkpy._ir.sequences import DELAY
-from cntkpy._ir.softmax import SOFTMAX
 from cntkpy._ir.views import BROADCAST, DETACH, RESHAPE, TRANSPOSE
-
-_LEAST_COLUMNS = 16
 
 
 def fold(roots: Sequence[ir.Node]) -> list[ir.Node]:
@@ -38,14 +35,6 @@ def _log_sum(x: ir.Node, axes: tuple[int, ...], over_rows: bool) -> ir.Node:
     return top + ir.scalar.log(ir.reduce(ir.scalar.exp(x - shift), axes, over_rows))
 
 
-def _softmax_of_columns(x: ir.Node, axis: int, log: bool) -> ir.Node:
-    """Along an outer axis, whole vectors of columns go together, with nothing transposed."""
-    shifted = x - ir.reduce(x, [axis], fold="max")
-    terms = ir.scalar.exp(shifted)
-    total = ir.reduce(terms, [axis])
-    return shifted - ir.scalar.log(total) if log else terms * ir.scalar.reciprocal(total)
-
-
 def _simplified(node: ir.Node) -> ir.Node:
     if node.op.name == "elementwise_product":
         for factor, other in (node.inputs, node.inputs[::-1]):
@@ -53,10 +42,6 @@ def _simplified(node: ir.Node) -> ir.Node:
                 return ir.broadcast(other, node.shape, node.rows)
     if node.op is REDUCE and node.options["fold"] == "log_sum":
         return _log_sum(node.inputs[0], node.options["axes"], node.options["over_rows"])
-    if node.op is SOFTMAX and node.inputs[0].op is TRANSPOSE:
-        [x], order = node.inputs[0].inputs, node.inputs[0].options["order"]
-        if math.prod(x.shape[order[-1] + 1 :]) >= _LEAST_COLUMNS:
-            return ir.transpose(_softmax_of_columns(x, order[-1], node.options["log"]), order)
     if node.op.kind is not ir.Kind.VIEW:
         return node
     [x] = node.inputs

@@ -1,5 +1,6 @@
 """Works out the strides of views, and adds a copy wherever a kernel, a concat or a result needs one."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
@@ -77,7 +78,8 @@ def view_of(node: ir.Node, views: dict[ir.Node, View]) -> View | None:
 def lay_out(roots: Sequence[ir.Node]) -> list[ir.Node]:
     views: dict[ir.Node, View] = {}
     copies: dict[ir.Node, ir.Node] = {}
-    written = written_storages(ir.ordered(roots))
+    nodes = ir.ordered(roots)
+    written, uses = written_storages(nodes), Counter([*roots, *(x for node in nodes for x in node.inputs)])
 
     def fresh_copy(node: ir.Node) -> ir.Node:
         copy = ir.scalar.copy(node)
@@ -93,9 +95,9 @@ def lay_out(roots: Sequence[ir.Node]) -> list[ir.Node]:
             copies[node] = fresh_copy(node)
         return copies.get(node, node)
 
-    def operand(node: ir.Node, position: int, x: ir.Node) -> ir.Node:
+    def operand(node: ir.Node, position: int, x: ir.Node, original: ir.Node) -> ir.Node:
         if node.op is CONCAT:
-            return fresh_copy(x)
+            return x if x.op is CONCAT and uses[original] == 1 else fresh_copy(x)
         if (node.op is DELAY or node.op.is_effect) and position == 0:
             return x
         base = views[x].base
@@ -104,7 +106,9 @@ def lay_out(roots: Sequence[ir.Node]) -> list[ir.Node]:
         return x if position in node.op.strided or node.op.kind is ir.Kind.VIEW else contiguous(x)
 
     def rule(node: ir.Node, original: ir.Node) -> ir.Node:
-        inputs = tuple([operand(node, position, x) for position, x in enumerate(node.inputs)])
+        inputs = tuple(
+            [operand(node, position, x, original.inputs[position]) for position, x in enumerate(node.inputs)]
+        )
         if inputs != node.inputs:
             node = ir.Node(node.op, inputs, node.options, node.type)
         view = view_of(node, views)

@@ -17,6 +17,7 @@ from cntkpy._compiler.hoisting import split_products
 from cntkpy._compiler.layout import lay_out
 from cntkpy._compiler.packing import pack_weights
 from cntkpy._compiler.schedule import Schedule
+from cntkpy._compiler.tables import widen_tables
 from cntkpy._compiler.winograd import use_winograd
 from cntkpy._core.devices import CPU, DeviceDescriptor
 from cntkpy._core.executor import Plan
@@ -27,6 +28,7 @@ OPTIONAL_PASSES = (
     "epilogues",
     "winograd",
     "hoisting",
+    "tables",
     "accumulation",
     "packing",
     "caching",
@@ -68,6 +70,7 @@ def compile_program(roots: Sequence[ir.Node], device: DeviceDescriptor = CPU) ->
         ("epilogues", join_epilogues),
         ("winograd", use_winograd),
         ("hoisting", split_products),
+        ("tables", widen_tables),
         ("accumulation", accumulate_products),
         ("packing", pack_weights),
     ]

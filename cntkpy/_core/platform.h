@@ -6,6 +6,7 @@
 #define atomic_write(place, value) __atomic_store_n(place, value, __ATOMIC_SEQ_CST)
 #define atomic_release(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
 #define atomic_replace(place, old, value) __sync_bool_compare_and_swap(place, old, value)
+#define prefetch_job(job) for (int at = 0; at < 256; at += 64) __builtin_prefetch((const char*)(job) + at)
 
 #if defined(__x86_64__)
 #define spin_hint() __builtin_ia32_pause()

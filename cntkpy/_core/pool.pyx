@@ -29,6 +29,7 @@ cdef extern from "platform.h" nogil:
     void atomic_release(int*, int)
     bint atomic_replace(int*, int, int)
     void spin_hint()
+    void prefetch_job(const void*)
     double clock_seconds(bint coarse)
     void flush_subnormals(bint)
     bint flushes_subnormals()
@@ -113,6 +114,7 @@ cdef void* work(void* argument) noexcept nogil:
     cdef Mailbox* box = <Mailbox*>argument
     while True:
         await_offer(box)
+        prefetch_job(box.job)
         if atomic_replace(&box.state, OFFERED, TAKEN):
             if flushes_subnormals() != box.flushes:
                 flush_subnormals(box.flushes)

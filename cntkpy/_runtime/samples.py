@@ -95,6 +95,8 @@ class Samples:
         rows: Any = self.rows
         if isinstance(rows, SparseRows):
             rows, lengths = rows.to_matrix(), [length * self._rows_per_sample for length in lengths]
+        if len(lengths) == 1:
+            return [rows]
         return [rows[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
 
     def mask(self) -> np.ndarray:

@@ -154,9 +154,17 @@ def _pad(x: ir.Node, pattern: tuple[tuple[int, int], ...], mode: int, constant_v
             raise ValueError(f"axis {axis} is too short to mirror {count} elements")
         return [ir.slice_axis(x, axis, mirrored_start, count, -1)]
 
-    for axis, (before, after) in reversed(list(enumerate(pattern))):
-        head, foot = margin(x, axis, before, before - 1 + edge), margin(x, axis, after, x.shape[axis] - 1 - edge)
-        x = ir.concat([*head, x, *foot], axis)
+    def parts(x: ir.Node, axis: int) -> list[ir.Node]:
+        before, after = pattern[axis]
+        return [*margin(x, axis, before, before - 1 + edge), x, *margin(x, axis, after, x.shape[axis] - 1 - edge)]
+
+    axes = [axis for axis, pair in enumerate(pattern) if any(pair)]
+    if len(axes) > 1 and mode != CONSTANT_PAD:
+        # With each corner mirrored from x itself, all nine parts are written straight into their places.
+        inner, outer = axes.pop(), axes.pop()
+        x = ir.concat([ir.concat(parts(band, inner), inner) for band in parts(x, outer)], outer)
+    for axis in reversed(axes):
+        x = ir.concat(parts(x, axis), axis)
     return x
 
 

@@ -148,6 +148,18 @@ def test_the_input_half_of_a_spliced_product_leaves_the_loop():
     assert [(operands[0].shape, operands[1].shape) for operands in products] == [((1, 6), (1, 6))] * 2
 
 
+def test_an_embedding_is_multiplied_ahead_of_time_and_follows_its_parameters():
+    x = C.input_variable(50, is_sparse=True)
+    model = C.layers.Dense(7, init_bias=1)(C.layers.Embedding(4)(x))
+    words = np.random.default_rng(0).integers(-8, 3, (5, 50)).clip(0).astype(np.float32)
+    for changed in (model.E, model.W):
+        changed.value = changed.value * 3
+        np.testing.assert_allclose(model.eval(words), words @ model.E.value @ model.W.value + 1, atol=1e-5)
+    [variant] = model._plans().runners[model.outputs, ()].variants.values()
+    source = variant.executable.plan.source
+    assert "product" not in [getattr(step, "kernel", "") for step in source.instructions[source.prelude :]]
+
+
 def test_temporaries_share_memory(monkeypatch):
     def bytes_per_sample():
         node = ir.feed("x", ir.Type(np.dtype(np.float32), (1, 64), ir.BATCH))

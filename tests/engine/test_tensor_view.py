@@ -171,3 +171,20 @@ def test_a_result_too_large_for_the_caches(cpu_level, dtype):
     C.TensorView(memory[:, 1:-2]).assign_difference_of(x, bias)
     assert np.array_equal(memory[:, 1:-2], x - bias)
     assert not memory[:, [0, -2, -1]].any()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(3, 17, 300), (2, 530, 16), (1, 5, 1000), (40, 31, 33)])
+def test_transposed_copies(cpu_level, threads, dtype, shape):
+    x = np.random.default_rng(0).random(shape, dtype).transpose(0, 2, 1)
+    assert np.array_equal(C.TensorView(np.empty(x.shape, dtype)).assign_copy_of(x).numpy(), x)
+
+
+@pytest.mark.parametrize("shape", [(200, 3001), (97, 1025), (40, 9000)])
+def test_wide_sums_of_products(cpu_level, threads, shape):
+    x, y = np.random.default_rng(0).random((2, *shape))
+    for axis in (0, 1):
+        total = np.sum(x * y, axis, keepdims=True)
+        np.testing.assert_allclose(
+            C.TensorView(np.empty_like(total)).assign_elementwise_product_of(x, y).numpy(), total
+        )

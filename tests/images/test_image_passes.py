@@ -42,6 +42,14 @@ def branching(x):
     return convolved(joined[1:, 2:], 2) + convolved(x[:, 2:], 1) + np.arange(10)
 
 
+def unmoved(x):
+    """Its images need never have their channels last."""
+    inner = C.pad(C.pad(x, [(0, 0), (1, 2), (2, 1)], C.ops.REFLECT_PAD), [(1, 0), (1, 0), (0, 2)], constant_value=2)
+    return normalized(inner * 2) * C.layers.GlobalAveragePooling()(inner) + C.softmax(inner, 0) * C.log_softmax(
+        inner, 1
+    )
+
+
 def built(network):
     with C.default_options(dtype=np.float64):
         return network(C.input_variable(DATA.shape[1:], needs_gradient=True))
@@ -53,7 +61,7 @@ def results(network):
     return [*value_and_gradients(y, {y.arguments[0]: DATA}, dy, [*y.arguments, *y.parameters]), y.eval(DATA)]
 
 
-@pytest.mark.parametrize("network", [pooled, residual, branching])
+@pytest.mark.parametrize("network", [pooled, residual, branching, unmoved])
 def test_each_pass_keeps_the_results(network, monkeypatch):
     monkeypatch.setenv("CNTKPY_SKIP_PASSES", " ".join(PASSES))
     expected = results(network)

@@ -147,9 +147,9 @@ cdef inline void locate(
 
 cdef void run_block(
     const Call* call, const Space* space, real** origins, Py_ssize_t row, Py_ssize_t column, Block block,
-    Slot* slots, char* scratch,
+    Slot* slots, char* scratch, Py_ssize_t steps,
 ) noexcept nogil:
-    """Run the program on the block at (row, column) from the origins. A reduction's result is left alone."""
+    """Run the first steps on the block at (row, column) from the origins. A reduction's result is left alone."""
     cdef const int64_t* program = call.options
     cdef const int64_t* step = program + HEADER_LENGTH
     cdef const Py_ssize_t* down = space.strides[space.rank - 2]
@@ -178,7 +178,7 @@ cdef void run_block(
                 store(slot.data + r * LANES, splat(corner[r * down[i]]))
         else:
             copy_matrix(slot.data, width, corner, down[i], along[i], block.rows, block.columns)
-    for i in range(program[STEP_COUNT]):
+    for i in range(steps):
         scalar_loops[step[0]](&slots[step[1]], &slots[step[2]], &slots[step[3]], &slots[step[4]], block)
         step += STEP_LENGTH
     for i in range(results if scattered else 0):

@@ -1,13 +1,24 @@
 # Elementwise programs with broadcasting.
 
 cdef enum:
-    LEAST_MAP_WORK = 24576  # elements times steps and operands, for one thread
+    LEAST_MAP_WORK = 40000  # elements times steps and operands, for one thread
+    TRANSPOSED_COLUMNS = 256
     LEAST_UNCACHED_BYTES = 32 << 20
 
 cdef struct MapJob:
     const Call* call
     Block block
+    bint transposes  # and does nothing else
     Space space
+
+
+cdef inline void transpose_block(
+    const Space* space, real** origins, Py_ssize_t row, Py_ssize_t column, Block block
+) noexcept nogil:
+    cdef Py_ssize_t down = space.strides[space.rank - 2][0], along = space.strides[space.rank - 1][1]
+    copy_matrix(
+        origins[0] + row * down + column, down, origins[1] + row + column * along, 1, along, block.rows, block.columns
+    )
 
 
 cdef void map_share(void* argument, Share* share) noexcept nogil:
@@ -36,7 +47,10 @@ cdef void map_share(void* argument, Share* share) noexcept nogil:
             column = first
             while column < last:
                 block.columns = min(job.block.columns, last - column)
-                run_block(call, space, origins, row, column, block, slots, share.scratch)
+                if job.transposes:
+                    transpose_block(space, origins, row, column, block)
+                else:
+                    run_block(call, space, origins, row, column, block, slots, share.scratch, call.options[STEP_COUNT])
                 column += block.columns
                 blocks += 1
                 if blocks % BLOCKS_BETWEEN_POLLS == 0 and share.team.interrupted(share.team):
@@ -67,13 +81,21 @@ cdef int map_kernel(const Call* call, Team* team) noexcept nogil:
     if size * sizeof(real) >= LEAST_UNCACHED_BYTES and space.shape[last] >= BLOCK_SIZE // 4 and not transposed:
         for i in range(call.options[RESULT_COUNT]):
             space.uncached |= <uint32_t>(space.strides[last][i] == 1 and not is_input(call, i)) << i
-    if transposed and space.shape[last] > 2 * LANES:
+    job.transposes = transposed and is_copy(call) and space.strides[last][0] == 1 and space.shape[last] >= LANES
+    if job.transposes:
+        job.block.columns = min(space.shape[last], <Py_ssize_t>TRANSPOSED_COLUMNS)
+        job.block.rows = TRANSPOSED_COLUMNS // job.block.columns * 16
+    elif transposed and space.shape[last] > 2 * LANES:
         job.block.columns, job.block.rows = 2 * LANES, BLOCK_VECTORS // 2
     elif call.options[STEP_COUNT] == 1 and not space.uncached and streams(space, call.count):
         job.block.columns = min(space.shape[last], 16 * BLOCK_SIZE)
         job.block.rows = min(16 * BLOCK_SIZE // job.block.columns, <Py_ssize_t>BLOCK_VECTORS)
     team.run(team, map_share, &job, shares_for(team, size * (call.options[STEP_COUNT] + call.count), LEAST_MAP_WORK))
     return 0
+
+
+cdef inline bint is_copy(const Call* call) noexcept nogil:
+    return call.count == 2 and call.options[STEP_COUNT] == 1 and call.options[HEADER_LENGTH] == OPCODE_COPY
 
 
 cdef inline bint is_input(const Call* call, Py_ssize_t result) noexcept nogil:

@@ -6,6 +6,7 @@
 cdef enum:
     MOST_DEPTH = 512
     BAND_TILES = 8
+    LEAST_TURNING_BYTES = 65536
     NEAR_BYTES = 2 << 20  # beyond this, a and c are fetched ahead
     GROUP_BYTES = 393216  # the panels in use at one time: well within L2
     LEAST_PRODUCT_WORK = 150000
@@ -61,15 +62,16 @@ cdef void pack_band(
 
 cdef void multiply_group(
     const ProductJob* job, Share* share, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first_panel,
-    Py_ssize_t panels, Py_ssize_t inner, Py_ssize_t depth,
+    Py_ssize_t panels, Py_ssize_t inner, Py_ssize_t depth, bint backwards,
 ) noexcept nogil:
     """Rows `start` to `stop` of the result in the given panels, over `depth` terms from the term `inner`."""
     cdef const Gemm* g = &job.gemm
     cdef Py_ssize_t columns[65]
     cdef Py_ssize_t strides[64]
     cdef const real* sources[64]
-    cdef bint is_far = g.m * (g.n + g.k) * sizeof(real) > NEAR_BYTES
-    cdef Py_ssize_t p, number, width, row, next_row = start, tiles = ceil_div(stop - start, TILE_ROWS)
+    cdef bint is_shared = job.packed and share.count > 1
+    cdef bint is_far = is_shared or g.m * (g.n + g.k) * sizeof(real) > NEAR_BYTES
+    cdef Py_ssize_t i, p, number, width, row, next_row = start, tiles = ceil_div(stop - start, TILE_ROWS)
     cdef Py_ssize_t part = ceil_div(depth, panels)
     cdef real* spare = <real*>share.scratch
     cdef Tile tile
@@ -85,6 +87,8 @@ cdef void multiply_group(
             pack_panel(spare, g, inner, depth, columns[p], width)
             sources[p] = spare
             spare += depth * width
+    if is_shared and g.a_column == 1:
+        prefetch_matrix(<real*>g.a + start * g.a_row + inner, g.a_row, min(stop - start, <Py_ssize_t>TILE_ROWS), depth)
     tile.depth, tile.c_row, tile.alpha = depth, g.c_row, <real>g.alpha
     tile.d_row, tile.beta = (g.c_row if inner else g.d_row), <real>(1 if inner else g.beta)
     # Sharing the rows out evenly leaves no tile with just one, which would be far slower than its share.
@@ -95,14 +99,15 @@ cdef void multiply_group(
             if number % BAND_TILES == 0:
                 pack_band(spare, <real*>g.a + start + inner * g.a_column, g.a_column, depth, stop - start, number)
             tile.a, tile.a_column = spare + number % BAND_TILES * (depth + 2) * TILE_ROWS, TILE_ROWS
-        for p in range(panels):
+        for i in range(panels):
+            p = panels - 1 - i if backwards else i
             tile.b, tile.b_row = sources[p], strides[p]
             tile.c = <real*>g.c + row * g.c_row + columns[p]
             tile.d = tile.c if inner else <real*>NULL if g.d == NULL else <real*>g.d + row * g.d_row + columns[p]
             tile.last_lanes = min(<Py_ssize_t>LANES, g.n - columns[p + 1] + LANES)
             if is_far:
-                prefetch_matrix(tile.c, g.c_row, TILE_ROWS, columns[p + 1] - columns[p])
-            if is_far and tile.a_column == 1:
+                prefetch_matrix(tile.c, g.c_row, next_row - row, columns[p + 1] - columns[p], True)
+            if is_far and tile.a_column == 1 and next_row < stop:
                 prefetch_matrix(tile.a + (next_row - row) * g.a_row + p * part, g.a_row, TILE_ROWS, part)
             run_tile(&tile, next_row - row, (columns[p + 1] - columns[p]) // LANES)
         if number % 256 == 255 and share.team.interrupted(share.team):
@@ -112,7 +117,7 @@ cdef void multiply_group(
 cdef void product_share(void* argument, Share* share) noexcept nogil:
     cdef const ProductJob* job = <ProductJob*>argument
     cdef const Gemm* g = &job.gemm
-    cdef Py_ssize_t start = 0, stop = g.m, panel = 0, last = job.panels, inner, count
+    cdef Py_ssize_t start = 0, stop = g.m, panel = 0, last = job.panels, first, inner, count
     # A transposed a is copied for each group, so its groups are wider and less deep.
     cdef Py_ssize_t deepest = MOST_DEPTH // 2 if g.a_row == 1 and g.m > 1 else MOST_DEPTH
     cdef Py_ssize_t depth = g.k if g.k <= deepest else ceil_div(g.k, ceil_div(g.k, deepest))
@@ -121,17 +126,18 @@ cdef void product_share(void* argument, Share* share) noexcept nogil:
         start, stop = share_start(share, g.m), share_stop(share, g.m)
     else:
         panel, last = share_start(share, job.panels), share_stop(share, job.panels)
+    cdef bint backwards = g.k * g.n * sizeof(real) > LEAST_TURNING_BYTES and turns_back(g.b)
     while panel < last:
         count = min(group, last - panel)
-        inner = 0
+        first, inner = (last - count if backwards else panel), 0
         while True:
-            multiply_group(job, share, start, stop, panel, count, inner, min(depth, g.k - inner))
+            multiply_group(job, share, start, stop, first, count, inner, min(depth, g.k - inner), backwards)
             inner += depth
             if share.team.interrupted(share.team):
                 return
             if inner >= g.k:
                 break
-        panel += count
+        panel, last = (panel, last - count) if backwards else (panel + count, last)
 
 
 cdef inline real* partial_product(const Gemm* g, Share* share, Py_ssize_t index) noexcept nogil:

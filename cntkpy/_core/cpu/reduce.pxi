@@ -13,6 +13,7 @@ cdef enum:
     FOLDS_BEFORE_FLUSH = 64
     LEAST_REDUCE_WORK = 65536
     MOST_PARTS = 16
+    PARTS_SIZE = 32768
     # Where the tile's memory starts in a thread's scratch, after the registers.
     TILE_SCRATCH = MAX_SLOTS * (BLOCK_BYTES + 64)
 
@@ -20,10 +21,12 @@ cdef struct ReduceJob:
     const Call* call
     Fold fold
     bint folds_columns
+    Py_ssize_t steps, x, y  # if the program's last step is left out, the fold multiplies the slots x and y itself
     Py_ssize_t kept_axes  # these come first; the others before the block's two are folded
     Py_ssize_t tile_size, tiles_per_line, tiles
     Py_ssize_t chunk_size, chunks_per_line, chunks
-    double* parts  # when threads split the chunks and not the tiles: BLOCK_SIZE results from each
+    double* parts  # when threads split the chunks and not the tiles: all the results from each
+    Py_ssize_t part_size
     Space space
 
 
@@ -42,55 +45,60 @@ cdef inline double fold_doubles(Fold fold, double x, double y) noexcept nogil:
     return top if fold == MAXIMUM else top + log1p(1 if x == y else exp(-fabs(x - y)))
 
 
-cdef inline void fold_rows(Combine combine, vec* partial, const Slot* slot, Block block) noexcept nogil:
-    cdef Py_ssize_t row, i, whole = block.columns // LANES, rest = block.columns % LANES
-    cdef Py_ssize_t advance = slot.advance, stride = slot.row_stride
-    cdef const real* data = slot.data
-    cdef const real* p
-    row = 0
+cdef struct Terms:
+    # What is folded: x, or else x * y.
+    Slot x, y
+    bint is_product
+
+
+cdef inline vec term_at(Terms terms, Py_ssize_t row, Py_ssize_t i, int lanes=LANES) noexcept nogil:
+    cdef vec value = load_up_to(terms.x.data + row * terms.x.row_stride + i * terms.x.advance, lanes)
+    if terms.is_product:
+        return value * load_up_to(terms.y.data + row * terms.y.row_stride + i * terms.y.advance, lanes)
+    return value
+
+
+cdef inline vec four_terms(
+    Combine combine, Terms terms, Py_ssize_t row, Py_ssize_t i, int down, int along
+) noexcept nogil:
+    return combine(
+        combine(term_at(terms, row, i), term_at(terms, row + down, i + along)),
+        combine(term_at(terms, row + 2 * down, i + 2 * along), term_at(terms, row + 3 * down, i + 3 * along)),
+    )
+
+
+cdef inline void fold_rows(Combine combine, vec* partial, Terms terms, Block block) noexcept nogil:
+    cdef Py_ssize_t row = 0, i, whole = block.columns // LANES, rest = block.columns % LANES
     while row + 4 <= block.rows:
         for i in range(whole):
-            p = data + i * advance
-            partial[i] = combine(
-                partial[i],
-                combine(combine(load(p), load(p + stride)), combine(load(p + 2 * stride), load(p + 3 * stride))),
-            )
-        data += 4 * stride
+            partial[i] = combine(partial[i], four_terms(combine, terms, row, i, 1, 0))
         row += 4
     for row in range(row, block.rows):
         for i in range(whole):
-            partial[i] = combine(partial[i], load(data + i * advance))
-        data += stride
+            partial[i] = combine(partial[i], term_at(terms, row, i))
     for row in range(block.rows if rest else 0):
-        partial[whole] = combine(partial[whole], load_first(slot.data + row * stride + whole * advance, rest))
+        partial[whole] = combine(partial[whole], term_at(terms, row, whole, rest))
 
 
-cdef inline void fold_columns(Combine combine, vec neutral, vec* partial, const Slot* slot, Block block) noexcept nogil:
-    cdef Py_ssize_t row, left, advance = slot.advance
-    cdef const real* p
+cdef inline void fold_columns(Combine combine, vec neutral, vec* partial, Terms terms, Block block) noexcept nogil:
+    cdef Py_ssize_t row, i, whole = block.columns // LANES, rest = block.columns % LANES
     cdef vec total
     for row in range(block.rows):
-        p, left, total = slot.data + row * slot.row_stride, block.columns, neutral
-        while left >= 4 * LANES:
-            prefetch_matrix(p + BLOCK_SIZE, 0, 1, 4 * LANES)
-            total = combine(
-                total,
-                combine(combine(load(p), load(p + advance)), combine(load(p + 2 * advance), load(p + 3 * advance))),
-            )
-            p += 4 * advance
-            left -= 4 * LANES
-        while left >= LANES:
-            total = combine(total, load(p))
-            p += advance
-            left -= LANES
-        if left:
-            total = combine(total, when(first_lanes(left), load_first(p, left), neutral))
+        i, total = 0, neutral
+        while i + 4 <= whole:
+            prefetch_matrix(terms.x.data + row * terms.x.row_stride + i * terms.x.advance + BLOCK_SIZE, 0, 1, 4 * LANES)
+            total = combine(total, four_terms(combine, terms, row, i, 0, 1))
+            i += 4
+        for i in range(i, whole):
+            total = combine(total, term_at(terms, row, i))
+        if rest:
+            total = combine(total, when(first_lanes(rest), term_at(terms, row, whole, rest), neutral))
         partial[row] = combine(partial[row], total)
 
 
 cdef inline void reduce_tile(
     Combine combine, Fold fold, const ReduceJob* job, Share* share, real** tile_origins, Py_ssize_t position,
-    Py_ssize_t size, Py_ssize_t start, Py_ssize_t stop, double* totals,
+    Py_ssize_t size, Py_ssize_t start, Py_ssize_t stop, double* totals, bint is_product=False,
 ) noexcept nogil:
     """totals[:size] = chunks `start` to `stop` folded, for the tile at `position` along the kept axis."""
     cdef const Call* call = job.call
@@ -113,13 +121,13 @@ cdef inline void reduce_tile(
         offset = chunk % job.chunks_per_line * job.chunk_size
         if job.folds_columns:
             block.rows, block.columns = size, min(job.chunk_size, length - offset)
-            run_block(call, space, origins, position, offset, block, slots, share.scratch)
-            fold_columns(combine, neutral, partial, &slots[call.options[FOLDED_SLOT]], block)
+            run_block(call, space, origins, position, offset, block, slots, share.scratch, job.steps)
+            fold_columns(combine, neutral, partial, Terms(slots[job.x], slots[job.y], is_product), block)
             pending += 1
         else:
             block.rows, block.columns = min(job.chunk_size, length - offset), size
-            run_block(call, space, origins, offset, position, block, slots, share.scratch)
-            fold_rows(combine, partial, &slots[call.options[FOLDED_SLOT]], block)
+            run_block(call, space, origins, offset, position, block, slots, share.scratch, job.steps)
+            fold_rows(combine, partial, Terms(slots[job.x], slots[job.y], is_product), block)
             pending += block.rows
         if pending >= FOLDS_BEFORE_FLUSH or chunk == stop - 1:
             pending = 0
@@ -144,21 +152,24 @@ cdef void reduce_share(void* argument, Share* share) noexcept nogil:
     cdef ReduceJob* job = <ReduceJob*>argument
     cdef const Space* space = &job.space
     cdef Py_ssize_t kept = space.rank - (2 if job.folds_columns else 1)
-    cdef Py_ssize_t tile, i, position, size, first = 0, last = 1, start = 0, stop = job.chunks
+    cdef Py_ssize_t tile, i, position, size, first = 0, last = job.tiles, start = 0, stop = job.chunks
     cdef double* totals = <double*>(share.scratch + TILE_SCRATCH + BLOCK_BYTES)
     cdef real* origins[MAX_OPERANDS]
     if job.parts == NULL:
         first, last = share_start(share, job.tiles), share_stop(share, job.tiles)
     else:
         start, stop = share_start(share, job.chunks), share_stop(share, job.chunks)
-        totals = job.parts + share.index * BLOCK_SIZE
     for tile in range(first, last):
         for i in range(job.call.count):
             origins[i] = <real*>job.call.operands[i].data
         locate(origins, space, 0, job.kept_axes, tile // job.tiles_per_line, job.call.count)
         position = tile % job.tiles_per_line * job.tile_size
         size = min(job.tile_size, space.shape[kept] - position)
-        if job.fold == SUM:
+        if job.parts != NULL:
+            totals = job.parts + share.index * job.part_size + position
+        if job.steps < job.call.options[STEP_COUNT]:
+            reduce_tile(plus, SUM, job, share, origins, position, size, start, stop, totals, True)
+        elif job.fold == SUM:
             reduce_tile(plus, SUM, job, share, origins, position, size, start, stop, totals)
         elif job.fold == MAXIMUM:
             reduce_tile(larger, MAXIMUM, job, share, origins, position, size, start, stop, totals)
@@ -195,6 +206,13 @@ cdef void arrange_axes(ReduceJob* job, Py_ssize_t count) noexcept nogil:
             job.kept_axes += 1
 
 
+cdef inline void choose_terms(ReduceJob* job, const int64_t* program) noexcept nogil:
+    job.steps, job.x, job.y = program[STEP_COUNT], program[FOLDED_SLOT], program[FOLDED_SLOT]
+    cdef const int64_t* last = program + HEADER_LENGTH + (job.steps - 1) * STEP_LENGTH
+    if job.fold == SUM and job.steps and last[1] == job.x and last[0] in (OPCODE_SQR, OPCODE_ELEMENTWISE_PRODUCT):
+        job.steps, job.x, job.y = job.steps - 1, last[2], last[3]
+
+
 cdef int reduce_kernel(const Call* call, Team* team) noexcept nogil:
     """result = beta * result + alpha * fold(program). Operands: the result, then inputs. Options: the program."""
     cdef ReduceJob job
@@ -205,6 +223,7 @@ cdef int reduce_kernel(const Call* call, Team* team) noexcept nogil:
     if call.operands[0].rows * call.operands[0].size == 0:
         return 0
     job.call, job.fold, job.parts = call, <Fold>call.options[FOLD], <double*>NULL
+    choose_terms(&job, call.options)
     arrange_axes(&job, call.count)
     cdef Block block = block_for(space)
     kept, folded = space.shape[space.rank - 1], space.shape[space.rank - 2]
@@ -212,10 +231,10 @@ cdef int reduce_kernel(const Call* call, Team* team) noexcept nogil:
     if job.folds_columns:
         kept, folded = folded, kept
         job.tile_size, job.chunk_size = block.rows, block.columns
-    if call.options[STEP_COUNT] == 0 and space.strides[space.rank - 1][1] == 1:
+    if job.steps == 0 and space.strides[space.rank - 1][job.x] == space.strides[space.rank - 1][job.y] == 1:
         # No register is used, so a block may have more rows.
         if not job.folds_columns:
-            job.chunk_size = FOLDS_BEFORE_FLUSH
+            job.chunk_size = max(1, min(<Py_ssize_t>FOLDS_BEFORE_FLUSH, ceil_div(folded, shares)))
         elif job.chunk_size < BLOCK_SIZE:
             job.tile_size = BLOCK_VECTORS
         else:
@@ -227,15 +246,19 @@ cdef int reduce_kernel(const Call* call, Team* team) noexcept nogil:
             job.tiles *= space.shape[axis]
         else:
             job.chunks *= space.shape[axis]
-    if job.tiles > 1 or shares == 1:
+    # Threads that split the chunks keep to the rows that they wrote, and those are still in their caches.
+    job.part_size = ceil_div(kept, 16) * 16
+    cdef bint by_chunks = job.tiles == job.tiles_per_line and not job.folds_columns and folded >= 32 * shares
+    by_chunks &= shares <= MOST_PARTS and shares * job.part_size <= PARTS_SIZE
+    if shares == 1 or not (job.tiles == 1 or by_chunks):
         team.run(team, reduce_share, &job, min(shares, job.tiles))
         return 0
     shares = min(shares, MOST_PARTS)
-    job.parts = <double*>(team.scratch + SCRATCH_BYTES) - MOST_PARTS * BLOCK_SIZE
+    job.parts = <double*>(team.scratch + SCRATCH_BYTES) - PARTS_SIZE
     team.run(team, reduce_share, &job, shares)
     for part in range(1, shares):
         for i in range(kept):
-            job.parts[i] = fold_doubles(job.fold, job.parts[i], job.parts[part * BLOCK_SIZE + i])
+            job.parts[i] = fold_doubles(job.fold, job.parts[i], job.parts[part * job.part_size + i])
     if not team.stopped:
         finish_tile(&job, <real*>call.operands[0].data, kept, job.parts)
     return 0

@@ -15,4 +15,5 @@ cdef void loop_{name}(const Slot* out, const Slot* x, const Slot* y, const Slot*
 def source(table: Collection[Any]) -> str:
     loops = "".join(_LOOP.format(name=op.name, formula=op.formula) for op in table)
     entries = "".join(f"scalar_loops[{code}] = loop_{op.name}\n" for code, op in enumerate(table))
-    return f"{loops}\ncdef Loop scalar_loops[{len(table)}]\n{entries}"
+    codes = "".join(f"    OPCODE_{op.name.upper()}\n" for op in table)
+    return f"{loops}\ncdef enum:\n{codes}\ncdef Loop scalar_loops[{len(table)}]\n{entries}"

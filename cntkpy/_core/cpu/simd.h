@@ -61,6 +61,18 @@ static const vec one = splat(1);
 #define lane(vector, index) ((vector)[index])
 #define prefetch(address) __builtin_prefetch(address)
 #define prefetch_far(address) __builtin_prefetch(address, 0, 2)
+#if defined(__AVX2__)
+#define prefetch_to_write(address) __asm__("prefetchw %0" : : "m"(*(const char*)(address)))
+#else
+#define prefetch_to_write(address) __builtin_prefetch(address, 1)
+#endif
+
+// True every other time that a thread meets the same data again. What it read last is then still in its caches.
+SIMD bool turns_back(const void* data) {
+    static thread_local const void* last;
+    last = last == data ? nullptr : data;
+    return !last;
+}
 
 template <size_t... i> SIMD bits lane_numbers(std::index_sequence<i...>) { return bits{i...}; }
 SIMD bits first_lanes(int count) { return (bits)(lane_numbers(all_lanes()) < (lane_bits)count); }

@@ -15,6 +15,8 @@ cdef extern from "cpu/simd.h" nogil:
     real lane(vec, int)
     void prefetch(const void*)
     void prefetch_far(const void*)
+    void prefetch_to_write(const void*)
+    bint turns_back(const void*)
     bits lt(vec, vec)
     bits le(vec, vec)
     bits eq(vec, vec)
@@ -57,11 +59,16 @@ cdef inline void store_up_to(real* target, vec value, Py_ssize_t count) noexcept
         store_first(target, value, count)
 
 
-cdef inline void prefetch_matrix(const real* data, Py_ssize_t stride, int rows, Py_ssize_t columns) noexcept nogil:
+cdef inline void prefetch_matrix(
+    const real* data, Py_ssize_t stride, int rows, Py_ssize_t columns, bint to_write=False
+) noexcept nogil:
     cdef Py_ssize_t row, column = 0
     while column < columns:
         for row in range(rows):
-            prefetch_far(data + row * stride + column)
+            if to_write:
+                prefetch_to_write(data + row * stride + column)
+            else:
+                prefetch_far(data + row * stride + column)
         column += 64 // sizeof(real)
 
 
