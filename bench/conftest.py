@@ -1,29 +1,14 @@
-"""The fixtures that run workloads, and the table of ratios that ends a run."""
+"""The fixtures that run workloads, and the tables that end a run. docs/performance.md has the method."""
 
-import importlib.util
-import json
+import contextlib
 import os
-import statistics
-import subprocess
-import sys
-from collections import defaultdict
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
+import report
+from processes import Library, Race, WorkloadError, python_of
 
-# By the name of its module. The original runs on the interpreter that CNTK_PYTHON names.
-PEERS = {
-    "cntkpy": "cntkpy",
-    "numpy": "NumPy",
-    "torch": "PyTorch",
-    "jax": "JAX",
-    "onnxruntime": "ONNX Runtime",
-    "cntk": "CNTK 2.7",
-}
-SECONDS = defaultdict(dict)
-FIGURES = {}
-FOLDER = Path(__file__).parent
+ROUNDS, ROUND_SECONDS = 9, 0.03
+RESULTS = {"machine": {}, "rows": {}, "figures": {}}
 
 
 class WorkerClock:
@@ -41,14 +26,25 @@ CLOCK = WorkerClock()
 
 def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="also run the workloads that take minutes or gigabytes")
+    parser.addoption("--headline", action="store_true", help="run only the rows of the page's first table")
+    parser.addoption("--peers", help="time only these beside cntkpy, such as torch,compiled,jax; or none")
+    parser.addoption("--smoke", action="store_true", help="call everything once; this also fills the compilers' caches")
+    parser.addoption("--save", action="store_true", help="replace these rows in results.json, and rewrite the page")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "huge: runs only with --huge")
     config.option.benchmark_quiet = True
+    if config.getoption("--save") and config.getoption("--smoke"):
+        raise pytest.UsageError("the times of --smoke are not worth saving")
+    unknown = set((config.getoption("--peers") or "none").split(",")) - {*report.PEERS, "compiled", "none"}
+    if unknown:
+        raise pytest.UsageError(f"--peers takes none, compiled or {', '.join(report.PEERS)}; got {', '.join(unknown)}")
 
 
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("--headline"):
+        items[:] = [item for item in items if "compare" in item.fixturenames]
     for item in items:
         item.add_marker(pytest.mark.benchmark(timer=CLOCK))
         if item.get_closest_marker("huge") and not config.getoption("--huge"):
@@ -57,81 +53,140 @@ def pytest_collection_modifyitems(config, items):
 
 def interpreter(peer):
     """The Python that has the peer; skips the test if there is none."""
-    python = os.environ.get("CNTK_PYTHON") if peer == "cntk" else importlib.util.find_spec(peer) and sys.executable
-    return python or pytest.skip(f"{PEERS[peer]} is not installed")
+    return python_of(peer) or pytest.skip(f"{report.PEERS[peer]} is not installed")
 
 
-def start_worker(peer, workload, arguments, variables=()):
-    command = [interpreter(peer), str(FOLDER / "worker.py"), workload, json.dumps(arguments)]
-    # Workers find the workloads, and the same cntkpy as this process.
-    paths = [FOLDER] if peer == "cntk" else [FOLDER, Path(importlib.util.find_spec("cntkpy").origin).parents[1]]
-    environment = {**os.environ, **dict(variables), "PYTHONPATH": os.pathsep.join(map(str, paths))}
-    return subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1, env=environment)
+def is_chosen(config, entry):
+    chosen, (peer, *idiom) = config.getoption("--peers"), entry.split()
+    return peer == "cntkpy" or not chosen or ("compiled" if "compiled" in idiom else peer) in chosen.split(",")
 
 
-def reply(worker):
-    return float(worker.stdout.readline() or pytest.fail(f"{worker.args[2]} failed"))
+def number_from(peer, workload, *arguments, variables=()):
+    """What a workload returns in a fresh process."""
+    interpreter(peer)
+    with contextlib.closing(Library(peer, variables)) as library:
+        return library.ask("prepare", "", workload, arguments, None)
+
+
+def record(request, kind, title, **facts):
+    RESULTS[kind][title] = {"file": request.path.stem.removeprefix("test_"), **facts}
+    if request.config.getoption("--save"):
+        report.save(RESULTS)
+
+
+def timed(request, race, title, rounds, seconds, is_warmed=True):
+    """The race's medians. pytest-benchmark is told the times of its first entry."""
+
+    def one_round():
+        race.run_round(seconds)
+        CLOCK.now += next(iter(race.times.values()), [0])[-1]
+
+    if request.config.getoption("--smoke"):
+        rounds, seconds = 1, 0
+    if is_warmed:
+        race.warm(seconds if rounds > 3 else 0)
+    benchmark = request.getfixturevalue("benchmark")
+    benchmark.group = title
+    benchmark.pedantic(one_round, rounds=rounds)
+    return race.medians()
 
 
 @pytest.fixture
-def figure():
-    """``figure(title, unit, peer, "module.function", *arguments)`` lists the number that a workload returns."""
+def data_folder():
+    return os.environ.get("CNTKPY_TEST_DATA") or pytest.skip("CNTKPY_TEST_DATA is not set")
 
-    def run(title, unit, peer, workload, *arguments):
-        with start_worker(peer, workload, arguments) as worker:
-            FIGURES[title] = f"{reply(worker):.3g} {unit}"
 
-    return run
+@pytest.fixture(scope="module")
+def libraries():
+    """The running libraries, which the cases of one file share."""
+    running = {}
+    yield running
+    for library in running.values():
+        library.close()
 
 
 @pytest.fixture
-def measure(benchmark):
-    """``measure(title, peer, "module.function", *arguments)`` times a function of `workloads`; see worker.py.
+def compare(request, libraries, benchmark):
+    """``compare(title, peers, "module.function", *arguments)`` times cntkpy and the peers in alternating rounds.
+
+    Peers are named as in `Race`, and their functions found by `workloads.find`. `cost` is a `floors.Cost`. A row with
+    a `target` ratio belongs to the page's first table; the others aim at 1. `conditions` are those of `Library`.
+    """
+    used = set()
+
+    def library_of(peer, conditions):
+        key = peer, repr(conditions)
+        if key not in libraries or not libraries[key].is_alive:
+            libraries[key] = Library(peer, **conditions)
+        used.add(libraries[key])
+        return libraries[key]
+
+    def run(title, peers, workload, *arguments, cost=None, target=None, rounds=ROUNDS, **conditions):
+        if request.config.getoption("--headline") and not target:
+            pytest.skip("not in the first table")
+        if cost and not RESULTS["machine"] and not request.config.getoption("--smoke"):
+            RESULTS["machine"] = report.describe_machine()
+        race = Race()
+        for entry in ["cntkpy", *peers]:
+            peer = entry.split()[0]
+            if is_chosen(request.config, entry) and python_of(peer):
+                race.enter(entry, library_of(peer, conditions), workload, arguments, peer)
+        # Processes that share the cores need many of the scheduler's turns.
+        seconds = ROUND_SECONDS * (5 if "copies" in conditions else 2 if target else 1)
+        times = timed(request, race, title, rounds, seconds, is_warmed=rounds > 1)
+        record(request, "rows", title, seconds=times, target=target, cost=cost and cost._asdict())
+        assert not race.failed
+
+    yield run
+    for library in used:
+        with contextlib.suppress(WorkloadError):
+            library.ask("clear")
+
+
+@pytest.fixture
+def measure(request, benchmark):
+    """``measure(title, peer, "module.function", *arguments)`` times one entry of a row alone, in a fresh process.
 
     Of several measurements with one title and peer, the table keeps the best. `variables` are added to the
     environment. With `copies`, that many processes run at once and the slowest counts.
     """
 
-    def run(title, peer, workload, *arguments, rounds=9, variables=(), copies=1):
-        times = []
-        with ExitStack() as stack:
-            workers = [stack.enter_context(start_worker(peer, workload, arguments, variables)) for _ in range(copies)]
-
-            def one_round():
-                for worker in workers:
-                    worker.stdin.write("\n")
-                times.append(max(map(reply, workers)))
-                CLOCK.now += times[-1]
-
-            benchmark.group = title
-            benchmark.pedantic(one_round, rounds=rounds)
-        SECONDS[title][peer] = min(statistics.median(times), SECONDS[title].get(peer, float("inf")))
-        return SECONDS[title][peer]
+    def run(title, peer, workload, *arguments, rounds=ROUNDS, **conditions):
+        if not is_chosen(request.config, peer):
+            pytest.skip("not among --peers")
+        interpreter(peer)
+        race = Race()
+        with contextlib.closing(Library(peer, **conditions)) as library:
+            race.enter(peer, library, workload, arguments, None)
+            median = timed(request, race, title, rounds, 3 * ROUND_SECONDS).get(peer)
+        assert not race.failed
+        times = RESULTS["rows"].get(title, {}).get("seconds", {})
+        times[peer] = min(median or pytest.skip("unavailable"), times.get(peer, median))
+        record(request, "rows", title, seconds=times, target=None, cost=None)
+        return times[peer]
 
     return run
 
 
-def duration(seconds):
-    unit, scale = next(
-        pair for pair in (("s", 1), ("ms", 1e3), ("µs", 1e6)) if seconds * pair[1] >= 1 or pair[1] == 1e6
-    )
-    return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+@pytest.fixture
+def figure(request):
+    """``figure(title, unit, peer, "module.function", *arguments)`` lists the number that a workload returns.
+
+    The workload has a fresh process. A number above the `limit` is marked as short.
+    """
+
+    def run(title, unit, peer, workload, *arguments, limit=None, variables=()):
+        if not is_chosen(request.config, peer):
+            pytest.skip("not among --peers")
+        value = number_from(peer, workload, *arguments, variables=variables)
+        record(request, "figures", title, value=value, unit=unit, limit=limit)
+        return value
+
+    return run
 
 
-def pytest_terminal_summary(terminalreporter):
-    if FIGURES:
-        terminalreporter.section("other figures")
-    for title, value in FIGURES.items():
-        terminalreporter.line(f"| {title} | {value} |")
-    peers = [peer for peer in PEERS if any(peer in times for times in SECONDS.values())]
-    if not peers:
-        return
-    rows = [["Workload", *(PEERS[peer] for peer in peers), "Fastest peer / cntkpy"], ["---"] * (len(peers) + 2)]
-    for title, times in SECONDS.items():
-        others = [seconds for peer, seconds in times.items() if peer != "cntkpy"]
-        ratio = f"{min(others) / times['cntkpy']:.2f}x" if others and "cntkpy" in times else ""
-        rows.append([title, *(duration(times[peer]) if peer in times else "" for peer in peers), ratio])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    terminalreporter.section("median time of one call")
-    for row in rows:
-        terminalreporter.line("| " + " | ".join(map(str.ljust, row, widths)) + " |")
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("--save"):
+        report.rewrite_page()
+    for line in [] if config.getoption("--smoke") else report.summary(RESULTS):
+        terminalreporter.line(line)

@@ -1,21 +1,10 @@
-import os
-
-import pytest
-
-STEP = "Train ATIS tagger, one minibatch of 70 words"
-
-
-@pytest.mark.parametrize("peer", ["cntkpy", "cntk"])
-def test_step(measure, peer):
-    measure(STEP, peer, "atis.step", peer)
+def test_step(compare):
+    compare(
+        "Train ATIS tagger, one minibatch of 70 words", ["cntk", "torch", "torch packed", "jax"], "atis.step", rounds=5
+    )
 
 
-@pytest.mark.parametrize("packed", [False, True])
-def test_torch_step(measure, packed):
-    measure(STEP, "torch", "atis.torch_step", packed)
-
-
-@pytest.mark.parametrize("peer", ["cntkpy", "cntk"])
-def test_whole_run(measure, peer):
-    folder = os.environ.get("CNTKPY_TEST_DATA") or pytest.skip("CNTKPY_TEST_DATA is not set")
-    measure("Train and test ATIS tagger from CTF, 4 sweeps", peer, "atis.whole_run", peer, f"{folder}/atis", rounds=1)
+def test_whole_run(compare, data_folder):
+    compare(
+        "Train and test ATIS tagger from CTF, 4 sweeps", ["cntk"], "atis.whole_run", f"{data_folder}/atis", rounds=1
+    )

@@ -1,7 +1,11 @@
+import math
+
+import floors
 import pytest
 
-pytestmark = pytest.mark.parametrize("peer", ["cntkpy", "numpy", "torch"])
+PEERS = ["numpy", "torch", "jax"]
 SHAPES = [(11, 10, 12), (110, 100, 120), (1100, 1000, 1200)]
+PRODUCT_TARGETS = {SHAPES[0]: 1.5, SHAPES[1]: 1.5, SHAPES[2]: 0.95, (3000, 3000, 3000): 0.95}
 
 
 def huge(*shapes):
@@ -13,45 +17,72 @@ def text(shape):
 
 
 @pytest.mark.parametrize(
-    "shape", [*SHAPES, (1, 300, 1216), (16, 300, 1216), (1000, 1000, 1), (333, 777, 55), (500, 500, 500)], ids=text
+    "shape",
+    [*PRODUCT_TARGETS, (1, 300, 1216), (16, 300, 1216), (1000, 1000, 1), (333, 777, 55), (500, 500, 500)],
+    ids=text,
 )
-def test_product(measure, peer, shape):
-    measure(f"Product {text(shape)}", peer, "matrices.product", peer, *shape)
+def test_product(compare, shape):
+    cost, target = floors.product(*shape), PRODUCT_TARGETS.get(shape)
+    compare(
+        f"Matrix product {text(shape)}", [*PEERS, "numpy dot"], "matrices.product", *shape, cost=cost, target=target
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES[1:], ids=text)
-def test_product_float64(measure, peer, shape):
-    measure(f"Product {text(shape)}, float64", peer, "matrices.product", peer, *shape, "float64")
+def test_product_float64(compare, shape):
+    cost = floors.product(*shape, "float64")
+    compare(f"Matrix product {text(shape)}, float64", PEERS, "matrices.product", *shape, "float64", cost=cost)
 
 
 @pytest.mark.parametrize("shape", [*SHAPES, *huge((4096, 4096, 4096), (11000, 10000, 12000))], ids=text)
-def test_weighted_add(measure, peer, shape):
-    rounds = 3 if shape[0] > 10000 else 9
-    measure(f"Weighted multiply-add {text(shape)}", peer, "matrices.weighted_add", peer, *shape, rounds=rounds)
+def test_weighted_add(compare, shape):
+    cost = floors.product(*shape, accumulates=True)
+    compare(f"Weighted multiply-add {text(shape)}", PEERS, "matrices.weighted_add", *shape, cost=cost)
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, (11000, 10000, 1200)], ids=text)
-def test_product_plus_sigmoid(measure, peer, shape):
-    measure(f"sigmoid(a @ b + d) {text(shape)}", peer, "matrices.product_plus_sigmoid", peer, *shape, rounds=5)
+@pytest.mark.parametrize("shape", [*SHAPES, *huge((11000, 10000, 1200))], ids=text)
+def test_product_plus_sigmoid(compare, shape):
+    cost = floors.product(*shape, accumulates=True)
+    compare(f"sigmoid(a @ b + d) {text(shape)}", PEERS, "matrices.product_plus_sigmoid", *shape, cost=cost)
 
 
-def test_scaled_accumulation(measure, peer):
-    measure("c += (a * x) @ (b * y) 1024x4096x1024", peer, "matrices.scaled_accumulation", peer, 1024, 4096, 1024)
+def test_scaled_accumulation(compare):
+    shape = 1024, 4096, 1024
+    cost = floors.product(*shape, accumulates=True)
+    compare(f"c += (a * x) @ (b * y) {text(shape)}", PEERS, "matrices.scaled_accumulation", *shape, cost=cost)
 
 
-def test_sparse_product(measure, peer):
-    measure("Dense times sparse 256x5000x1000, 20 a column", peer, "matrices.sparse_product", peer, 256, 5000, 1000, 20)
+def test_sparse_product(compare):
+    title, cost = "Dense times sparse 256x5000x1000, 20 a column", floors.cost(2 * 256 * 20_000, 256 * 5000, 256 * 1000)
+    compare(title, PEERS[:2], "matrices.sparse_product", 256, 5000, 1000, 20, cost=cost)
 
 
 @pytest.mark.parametrize(
-    ("shape", "bias"),
-    [((256, 512), (256, 512)), ((2, 3), (1, 3)), ((32, 128, 28, 28), (128, 1, 1)), ((32, 64, 256, 256), (64, 1, 1))],
-    ids=text,
+    ("shape", "bias", "target"),
+    [
+        ((256, 512), (256, 512), 1.2),
+        ((2, 3), (1, 3), None),
+        ((32, 128, 28, 28), (128, 1, 1), 1),
+        ((32, 64, 256, 256), (64, 1, 1), 1),
+    ],
+    ids=str,
 )
-def test_addition(measure, peer, shape, bias):
-    measure(f"Add {text(shape)} and {text(bias)}", peer, "matrices.addition", peer, shape, bias)
+def test_addition(compare, shape, bias, target):
+    cost = floors.cost(math.prod(shape), math.prod(shape) + math.prod(bias), math.prod(shape))
+    compare(
+        f"TensorView add {text(shape)} and {text(bias)}",
+        PEERS,
+        "matrices.addition",
+        shape,
+        bias,
+        cost=cost,
+        target=target,
+    )
 
 
-@pytest.mark.parametrize(("shape", "bias"), [((1024, 2048), (2048,)), ((32, 64, 256, 256), (64, 1, 1))], ids=text)
-def test_bias_gradient(measure, peer, shape, bias):
-    measure(f"Bias gradient {text(shape)} into {text(bias)}", peer, "matrices.bias_gradient", peer, shape, bias)
+@pytest.mark.parametrize(
+    ("shape", "bias", "target"), [((1024, 2048), (2048,), 1.5), ((32, 64, 256, 256), (64, 1, 1), 1)], ids=str
+)
+def test_bias_gradient(compare, shape, bias, target):
+    title, cost = f"Bias gradient {text(shape)} into {text(bias)}", floors.cost(math.prod(shape), math.prod(shape))
+    compare(title, PEERS, "matrices.bias_gradient", shape, bias, cost=cost, target=target)

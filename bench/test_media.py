@@ -1,10 +1,7 @@
 import functools
-import os
 import shutil
-import subprocess
 
 import pytest
-from conftest import interpreter
 from workloads import media
 
 # The files (count, height, width, extension), the side that they are scaled to, and the sweeps.
@@ -31,32 +28,15 @@ def generated(tmp_path_factory):
     shutil.rmtree(root)
 
 
-@pytest.mark.parametrize("peer", ["cntkpy", "cntk"])
 @pytest.mark.parametrize("mode", media.SPEECH_MODES)
 @pytest.mark.parametrize("utterances", [50, 2500])
-def test_speech(measure, generated, peer, mode, utterances):
+def test_speech(compare, generated, mode, utterances):
     title = f"First shuffled sweep of {utterances:,} HTK utterances with labels, by {mode}"
-    measure(title, peer, "media.speech", peer, generated(media.write_speech, utterances), mode, rounds=3)
+    compare(title, ["cntk"], "media.speech", generated(media.write_speech, utterances), mode, rounds=2)
 
 
-@pytest.mark.parametrize("peer", ["cntkpy", "cntk"])
 @pytest.mark.parametrize("title", IMAGES)
-def test_images(measure, generated, peer, title):
+def test_images(compare, generated, title):
     files, side, sweeps = IMAGES[title]
     folder = generated(media.write_images, *files)
-    if peer == "cntk":
-        # Its image plug-in needs the image libraries of Ubuntu 16.04.
-        script = f"from workloads import media; media.images('cntk', {folder!r}, 1, 1)()"
-        trial = subprocess.run([interpreter(peer), "-c", script], cwd=os.path.dirname(__file__), capture_output=True)
-        if b"Plugin not found" in trial.stderr:
-            pytest.skip("the image plug-in of CNTK 2.7 does not load")
-    measure(title, peer, "media.images", peer, folder, side, sweeps, rounds=3)
-
-
-@pytest.mark.parametrize("workers", [0, os.cpu_count()])
-@pytest.mark.parametrize("title", IMAGES)
-def test_torch_images(measure, generated, workers, title):
-    files, side, sweeps = IMAGES[title]
-    measure(
-        title, "torch", "media.torch_images", generated(media.write_images, *files), side, sweeps, workers, rounds=3
-    )
+    compare(title, ["cntk", "torch", "torch workers"], "media.images", folder, side, sweeps, rounds=2)

@@ -1,71 +1,104 @@
+import floors
 import pytest
+from workloads.networks import sequence_data
 
-TRAINERS = ["cntkpy", "cntk", "torch", "jax"]
+TRAINERS = ["cntk", "torch", "jax"]
+EVALUATORS = [*TRAINERS, "onnxruntime", "onnxruntime alone"]
+TINY, WIDE, ODD, SERVED = (2, 50, 50, 2), (784, 512, 512, 10), (333, 777, 55, 7), (784, 200, 10)
+LSTM, GRU, STACKED = ("LSTM", 300, 1, 1), ("GRU", 211, 1, 1), ("LSTM", 128, 2, 2)
 
 
 def dashed(sizes):
     return "-".join(map(str, sizes))
 
 
-@pytest.fixture
-def network(measure):
-    def run(title, peer, function, *arguments):
-        if peer in ("cntkpy", "cntk"):
-            return measure(title, peer, f"networks.{function}", peer, *arguments)
-        return measure(title, peer, f"networks_{peer}.{function}", *arguments)
-
-    return run
+def tagger(cell, width, depth, directions):
+    return f"tagger 943-150-{cell} {width}" + f" x{depth}" * (depth > 1) + " both ways" * (directions > 1) + "-129"
 
 
-@pytest.mark.parametrize("peer", TRAINERS)
+def sequences(count):
+    return f"{count} sequence" + "s" * (count > 1)
+
+
+def lengths_of(batch, shortest=4, longest=24):
+    return sequence_data(batch, shortest, longest, 1)[0]
+
+
 @pytest.mark.parametrize(
-    ("sizes", "activation", "batch", "dtype"),
+    ("sizes", "batch", "dtype", "target"),
     [
-        ((2, 50, 50, 2), "sigmoid", 25, "float32"),
-        *(((784, 512, 512, 10), "relu", batch, "float32") for batch in (1, 64, 1024)),
-        ((784, 512, 512, 10), "relu", 64, "float64"),
-        ((333, 777, 55, 7), "sigmoid", 37, "float32"),
+        (TINY, 25, "float32", 3),
+        (TINY, 1024, "float32", None),
+        *((WIDE, batch, "float32", 1.4 if batch == 64 else None) for batch in (1, 8, 64, 256, 1024)),
+        (WIDE, 64, "float64", None),
+        (ODD, 37, "float32", None),
+        (ODD, 601, "float32", None),
     ],
     ids=str,
 )
-def test_train_dense(network, peer, sizes, activation, batch, dtype):
+def test_train_dense(compare, sizes, batch, dtype, target):
+    activation = "relu" if sizes == WIDE else "sigmoid"
     title = f"Train {dashed(sizes)} {activation}, batch {batch}, momentum" + ", float64" * (dtype == "float64")
-    network(title, peer, "train_dense", sizes, activation, batch, dtype)
+    peers = TRAINERS + ["torch compiled"] * bool(target or (sizes, batch) == (WIDE, 1024))
+    cost = floors.dense(sizes, batch, 1, dtype)
+    compare(title, peers, "networks.train_dense", sizes, activation, batch, dtype, cost=cost, target=target)
 
 
-@pytest.mark.parametrize("peer", TRAINERS)
-def test_train_sparse(network, peer):
-    network("Train 200,000 sparse (40 a sample)-64-20, batch 128, SGD", peer, "train_sparse", 200_000, 40, 64, 20, 128)
-
-
-@pytest.mark.parametrize("peer", [*TRAINERS, "torch packed"])
 @pytest.mark.parametrize(
-    "form",
-    [("LSTM", 300, 1, 1, 16), ("LSTM", 300, 1, 1, 128), ("GRU", 211, 1, 1, 16), ("LSTM", 128, 2, 2, 16)],
+    ("form", "batch", "dtype", "target"),
+    [
+        *((LSTM, batch, "float32", 2 if batch == 16 else None) for batch in (1, 16, 128, 1024)),
+        (LSTM, 16, "float64", None),
+        (("LSTM", 77, 1, 1), 37, "float32", None),
+        *((form, batch, "float32", None) for form in (GRU, STACKED) for batch in (16, 128)),
+    ],
     ids=str,
 )
-def test_train_tagger(network, peer, form):
-    cell, width, depth, directions, batch = form
-    if peer == "jax" and (cell, depth) != ("LSTM", 1):
-        pytest.skip("only the plain LSTM is written in JAX")
-    layers = f"{cell} {width}" + f" x{depth}" * (depth > 1) + " both ways" * (directions > 1)
-    packed = ["packed" in peer] * peer.startswith("torch")
-    network(
-        f"Train tagger 943-150-{layers}-129, {batch} sequences, Adam", peer.split()[0], "train_tagger", *form, *packed
-    )
+def test_train_tagger(compare, form, batch, dtype, target):
+    title = f"Train {tagger(*form)}, {sequences(batch)}, Adam" + ", float64" * (dtype == "float64")
+    cost, peers = floors.tagger(*form, lengths_of(batch), 2, dtype), [*TRAINERS, "torch packed"]
+    compare(title, peers, "networks.train_tagger", *form, batch, dtype, cost=cost, target=target)
 
 
-@pytest.mark.parametrize("peer", TRAINERS)
-def test_train_peephole(network, peer):
-    network("Train peephole LSTM 80-256-128-132, 16 sequences, SGD", peer, "train_peephole", 80, 256, 128, 132, 16)
+@pytest.mark.parametrize(
+    ("form", "batch", "target"),
+    [((80, 256, 128, 132), 16, 6), ((80, 256, 128, 132), 1, None), ((39, 333, 91, 61), 53, None)],
+    ids=str,
+)
+def test_train_peephole(compare, form, batch, target):
+    title = f"Train peephole LSTM {dashed(form)}, {sequences(batch)}, SGD"
+    cost = floors.peephole(*form, lengths_of(batch, 20, 80))
+    compare(title, TRAINERS, "networks.train_peephole", *form, batch, cost=cost, target=target)
 
 
-@pytest.mark.parametrize("peer", [*TRAINERS, "onnxruntime"])
-@pytest.mark.parametrize("batch", [1, 256])
-def test_evaluate_dense(network, peer, batch):
-    network(f"Evaluate 784-200-10, batch {batch}", peer, "evaluate_dense", (784, 200, 10), "relu", batch)
+@pytest.mark.parametrize(
+    ("form", "target"),
+    [((200_000, 40, 64, 20, 128), 2), ((200_000, 40, 64, 20, 1), None), ((77_777, 13, 99, 7, 1024), None)],
+    ids=str,
+)
+def test_train_sparse(compare, form, target):
+    title = "Train {:,} sparse ({} a sample)-{}-{}, batch {}, SGD".format(*form)
+    compare(title, TRAINERS, "networks.train_sparse", *form, cost=floors.sparse(*form), target=target)
 
 
-@pytest.mark.parametrize("peer", ["cntkpy", "cntk", "torch", "onnxruntime"])
-def test_evaluate_tagger(network, peer):
-    network("Evaluate the tagger, one sentence of 12 words", peer, "evaluate_tagger", 300, 12)
+@pytest.mark.parametrize(
+    ("sizes", "batch", "target"),
+    [(SERVED, 1, 2), (SERVED, 16, None), (SERVED, 256, None), (SERVED, 1024, None), (ODD, 1, None), (ODD, 37, None)],
+    ids=str,
+)
+def test_evaluate_dense(compare, sizes, batch, target):
+    title, peers = f"Evaluate {dashed(sizes)}, batch {batch}", EVALUATORS + ["torch compiled"] * bool(target)
+    cost = floors.dense(sizes, batch)
+    compare(title, peers, "networks.evaluate_dense", sizes, "relu", batch, cost=cost, target=target)
+
+
+@pytest.mark.parametrize(
+    ("form", "batch", "target"),
+    [(LSTM, 1, 2), (LSTM, 16, None), (LSTM, 256, None), (GRU, 1, None), (STACKED, 1, None), (STACKED, 37, None)],
+    ids=str,
+)
+def test_evaluate_tagger(compare, form, batch, target):
+    lengths = lengths_of(batch) if batch > 1 else [12]
+    title = f"Evaluate {tagger(*form)}, " + (sequences(batch) if batch > 1 else "12 words")
+    peers = EVALUATORS + ["torch packed"] * (batch > 1)
+    compare(title, peers, "networks.evaluate_tagger", *form, lengths, cost=floors.tagger(*form, lengths), target=target)

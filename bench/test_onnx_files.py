@@ -38,9 +38,8 @@ def files(tmp_path_factory):
     return paths
 
 
-@pytest.mark.parametrize("peer", ["cntkpy", "onnxruntime"])
 @pytest.mark.parametrize("work", ["evaluate", "load_and_evaluate"])
 @pytest.mark.parametrize("name", SHAPES)
-def test_imported(measure, files, name, work, peer):
+def test_imported(compare, files, name, work):
     title = f"ONNX file, {name}, {SHAPES[name][0]} at once: {work.replace('_', ' ')}"
-    measure(title, peer, f"onnx_files.{work}", peer, files[name], SHAPES[name], rounds=5)
+    compare(title, ["onnxruntime"], f"onnx_files.{work}", files[name], SHAPES[name], rounds=5)

@@ -1,12 +1,10 @@
 import functools
-import sys
 
 import pytest
 from workloads import sources
 
 from cntkpy import io
 
-each_peer = pytest.mark.parametrize("peer", ["cntkpy", "cntk"])
 WINDOW_MEGABYTES = 32
 
 
@@ -33,41 +31,36 @@ def data_file(tmp_path_factory):
         path.unlink()
 
 
-@each_peer
 @pytest.mark.parametrize("form", ["ctf", "cbf"])
 @pytest.mark.parametrize(
     ("kind", "megabytes"),
     [("pixels", 128), ("decimals", 128), ("sentences", 128), ("points", 16), ("pixels", 2), ("sentences", 2)],
 )
-def test_first_sweep(measure, data_file, peer, form, kind, megabytes):
+def test_first_sweep(compare, data_file, form, kind, megabytes):
     title = f"First shuffled sweep, {megabytes} MB of {kind}" + (" as CBF" if form == "cbf" else "")
-    measure(title, peer, "sources.first_sweep", peer, data_file(kind, megabytes, form), kind, rounds=5)
+    compare(title, ["cntk"], "sources.first_sweep", data_file(kind, megabytes, form), kind, rounds=3)
 
 
-@each_peer
 @pytest.mark.parametrize(
     ("kind", "size", "truncation"), [("points", 25, 0), ("pixels", 64, 0), ("sentences", 70, 0), ("sentences", 640, 20)]
 )
-def test_minibatch(measure, data_file, peer, kind, size, truncation):
+def test_minibatch(compare, data_file, kind, size, truncation):
     title = f"Next minibatch of {size} samples of {kind}" + (f", truncated to {truncation}" if truncation else "")
-    measure(title, peer, "sources.minibatch", peer, data_file(kind, 2, "ctf"), kind, size, truncation)
+    compare(title, ["cntk"], "sources.minibatch", data_file(kind, 2, "ctf"), kind, size, truncation)
 
 
-@each_peer
-def test_from_data(measure, peer):
-    measure("Next minibatch of 64 samples from arrays", peer, "sources.from_data", peer, 64)
+def test_from_data(compare):
+    compare("Next minibatch of 64 samples from arrays", ["cntk"], "sources.from_data", 64)
 
 
-@each_peer
-def test_user_deserializer(measure, peer):
-    measure("Shuffled sweep of a user's deserializer", peer, "sources.user_deserializer", peer)
+def test_user_deserializer(compare):
+    compare("Shuffled sweep of a user's deserializer", ["cntk"], "sources.user_deserializer")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 @pytest.mark.parametrize("windows", [1, 3, 10])
 @pytest.mark.parametrize("kind", ["decimals", "sentences"])
-def test_time_follows_the_file_and_memory_the_window(measure, figure, data_file, kind, windows):
+def test_time_follows_the_file_and_memory_the_window(compare, figure, data_file, kind, windows):
     path = data_file(kind, windows * WINDOW_MEGABYTES, "ctf")
     title = f"Sweep of {kind}, {windows} x its {WINDOW_MEGABYTES} MB window"
     figure(f"{title}: growth of peak memory", "MB", "cntkpy", "sources.peak_growth", "cntkpy", path, kind)
-    measure(title, "cntkpy", "sources.first_sweep", "cntkpy", path, kind, True, rounds=3)
+    compare(title, [], "sources.first_sweep", path, kind, True, rounds=3)

@@ -6,6 +6,7 @@ import os
 import numpy as np
 
 from workloads import cntk_api
+from workloads.networks import padded
 
 WORDS, SLOTS, MINIBATCH = 943, 129, 70
 
@@ -31,6 +32,10 @@ def sentences():
 
 
 def step(peer):
+    if peer == "torch":
+        return torch_step()
+    if peer == "jax":
+        return jax_step()
     C = cntk_api(peer)
     words, slots, trainer = tagger(C)
     data = [{words: C.Value.one_hot(x, WORDS), slots: C.Value.one_hot(y, SLOTS)} for x, y in sentences()]
@@ -38,8 +43,7 @@ def step(peer):
     return lambda: trainer.train_minibatch(next(minibatches))
 
 
-def torch_step(packed):
-    """With packed sequences, or padded ones and an ignored label."""
+def torch_step():
     import torch
 
     from workloads.networks_torch import Tagger, sequence_minibatch, stepper
@@ -47,7 +51,18 @@ def torch_step(packed):
     model = Tagger("LSTM", 300, 1, 1)
     ordered = [[sorted(map(np.array, part), key=len, reverse=True) for part in pair] for pair in sentences()]
     optimizer = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9, fused=True)
-    return stepper(model, [optimizer], [sequence_minibatch(x, y, packed) for x, y in ordered])
+    return stepper(model, [optimizer], [sequence_minibatch(x, y) for x, y in ordered])
+
+
+def jax_step():
+    """Every minibatch is padded to its own shape, each of which is compiled once."""
+    from workloads import networks_jax as jax
+
+    minibatches = [tuple(padded(list(map(np.array, part)), -1) for part in pair) for pair in sentences()]
+    train = jax.stepper(*jax.tagger("LSTM", 300, 1, 1), jax.MOMENTUM, minibatches)
+    for _ in minibatches:
+        train()
+    return train
 
 
 def minibatches_of(C, path, words, slots, size, **options):

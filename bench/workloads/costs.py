@@ -1,14 +1,11 @@
 """Start-up, compilation and memory. Each function returns its figure."""
 
 import importlib
-import resource
 import time
 
 import numpy as np
 
-
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+from workloads import find, peak_megabytes
 
 
 def seconds_of(work):
@@ -23,21 +20,30 @@ def import_seconds():
     return seconds_of(lambda: importlib.import_module("cntkpy"))
 
 
-def prepared(workload, arguments):
-    module, function = workload.split(".")
-    return getattr(importlib.import_module("workloads." + module), function)(*arguments)
+def first_call_seconds(peer, workload, *arguments):
+    return seconds_of(find(workload, peer)(*arguments))
 
 
-def first_call_seconds(workload, *arguments):
-    return seconds_of(prepared(workload, arguments))
-
-
-def peak_of(workload, *arguments):
-    """Of the whole process, and so with the library's own size."""
-    work = prepared(workload, arguments)
+def peak_growth(peer, workload, *arguments):
+    """Without the size of the library itself."""
+    importlib.import_module(peer)
+    if peer == "torch":
+        # Its optimizers load this on first use.
+        importlib.import_module("torch._dynamo")
+    before, work = peak_megabytes(), find(workload, peer)(*arguments)
     for _ in range(5):
         work()
-    return peak_megabytes()
+    return peak_megabytes() - before
+
+
+def idle_percent(peer, workload, *arguments):
+    """Of one core, in the second after the last call."""
+    work = find(workload, peer)(*arguments)
+    for _ in range(20):
+        work()
+    start = time.process_time()
+    time.sleep(1)
+    return 100 * (time.process_time() - start)
 
 
 def compile_microseconds_per_node(nodes):

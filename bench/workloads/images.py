@@ -1,7 +1,8 @@
 """Convolutional networks through CNTK's API, and what every peer needs to build the same.
 
 A network is "resnet20", or the input's shape and a (filters, size) for each padded convolution, which is followed by
-a rectifier and 2x2 max pooling. A dense layer of ten classes ends both.
+a rectifier and 2x2 max pooling. A dense layer of ten classes ends both. It can also be the path of CNTK's published
+ResNet-20, for which the libraries that cannot read it build "resnet20": the same layers, less a scaling of the input.
 """
 
 import numpy as np
@@ -14,9 +15,12 @@ CLASSES = 10
 RESNET_BLOCKS = [(filters, 2 if filters > 16 and not i else 1) for filters in (16, 32, 64) for i in range(3)]
 
 
-def image_data(network, batch):
-    shape = (3, 32, 32) if network == "resnet20" else network[0]
-    return uniform(batch, *shape), np.random.RandomState(0).randint(CLASSES, size=batch)
+def shape_of(network):
+    return (3, 32, 32) if isinstance(network, str) else network[0]
+
+
+def image_data(network, batch, dtype="float32"):
+    return uniform(batch, *shape_of(network), dtype=dtype), np.random.RandomState(0).randint(CLASSES, size=batch)
 
 
 def resnet20(C, x):
@@ -33,6 +37,9 @@ def resnet20(C, x):
 
 def build(C, network, features):
     hidden = x = C.input_variable(features.shape[1:])
+    if isinstance(network, str) and network != "resnet20":
+        scores = C.combine([C.load_model(network).outputs[-1]])
+        return x, scores.clone("share", {scores.arguments[0]: x})
     if network == "resnet20":
         hidden = resnet20(C, x)
     else:
@@ -41,17 +48,18 @@ def build(C, network, features):
     return x, C.layers.Dense(CLASSES)(hidden)
 
 
-def train(peer, network, batch):
-    C, (features, labels) = cntk_api(peer), image_data(network, batch)
-    (x, model), y = build(C, network, features), C.input_variable(CLASSES)
-    minibatch = {x: features, y: np.eye(CLASSES, dtype="f")[labels]}
+def train(peer, network, batch, dtype="float32"):
+    C, (features, labels) = cntk_api(peer), image_data(network, batch, dtype)
+    with C.default_options(dtype=np.dtype(dtype).type):
+        (x, model), y = build(C, network, features), C.input_variable(CLASSES)
+    minibatch = {x: features, y: np.eye(CLASSES, dtype=dtype)[labels]}
     return stepper(C, model, y, C.momentum_sgd(model.parameters, 0.001, 0.9), [minibatch])
 
 
 def evaluate(peer, network, batch):
     features = image_data(network, batch)[0]
     x, model = build(cntk_api(peer), network, features)
-    for constant in model.constants:
+    for constant in model.constants if network == "resnet20" else ():
         constant.value = np.ones(constant.shape, "f")
     arguments = {x: features}
     return lambda: model.eval(arguments)

@@ -19,7 +19,7 @@ def evaluate(network, batch):
     def convolved(x, inputs, filters, size, stride=1):
         return node("Conv", x, (filters, inputs, size, size), (filters,), strides=[stride] * 2, pads=[size // 2] * 4)
 
-    if network == "resnet20":
+    if isinstance(network, str):
         x, width = node("Relu", convolved("x", 3, 16, 3)), 64
         for filters, stride in RESNET_BLOCKS:
             shortcut = convolved(x, filters // stride, filters, 1, stride) if stride > 1 else x
@@ -33,5 +33,4 @@ def evaluate(network, batch):
             inputs, rows, columns = filters, rows // 2, columns // 2
         width = inputs * rows * columns
     node("Gemm", node("Flatten", x), (width, CLASSES), (CLASSES,))
-    nodes[-1].output[0] = "y"
     return runner(nodes, weights, features)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workloads import uniform
+from workloads import IDIOM, uniform
 
 ALPHA, BETA = 0.324, 0.632
 
@@ -29,7 +29,7 @@ def product(peer, m, k, n, dtype="float32"):
     if peer == "cntkpy":
         multiply = type(a).multiply_and_weighted_add
         return lambda: multiply(1, a, False, b, False, 0, c)
-    multiply = np.matmul if peer == "numpy" else __import__("torch").mm
+    multiply = (np.dot if "dot" in IDIOM else np.matmul) if peer == "numpy" else __import__("torch").mm
     return lambda: multiply(a, b, out=c)
 
 
@@ -47,12 +47,12 @@ def weighted_add(peer, m, k, n):
 
 
 def product_plus_sigmoid(peer, m, k, n):
-    """sigmoid(a @ b + d), with operators"""
+    """sigmoid(a @ b + d), into new memory"""
     a, b, d = factors(peer, m, k, n)
     if peer == "cntkpy":
         return lambda: (a @ b + d).inplace_sigmoid()
     if peer == "torch":
-        return lambda: (a @ b + d).sigmoid_()
+        return lambda: d.addmm(a, b).sigmoid_()
     np.seterr(over="ignore")
     return lambda: 1 / (1 + np.exp(-(a @ b + d)))
 
@@ -86,10 +86,14 @@ def addition(peer, shape, bias_shape):
     return lambda: add(x, bias, out=out)
 
 
+def summed_axes(shape, bias_shape):
+    padded = [1] * (len(shape) - len(bias_shape)) + bias_shape
+    return tuple(axis for axis, size in enumerate(padded) if size == 1)
+
+
 def bias_gradient(peer, shape, bias_shape):
     gradient, bias = wrapped(peer, [uniform(*shape), uniform(*bias_shape)], "TensorView")
     if peer == "cntkpy":
         return lambda: bias.do_copy_of(1, gradient, 1)
-    padded = [1] * (len(shape) - len(bias_shape)) + bias_shape
-    axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+    axes = summed_axes(shape, bias_shape)
     return lambda: bias.__iadd__(gradient.sum(axes).reshape(bias_shape))

@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 
-from workloads import cntk_api
+from workloads import IDIOM, UnavailableError, cntk_api
 
 FRAME_DIM, STATES, CLASSES, IMAGE_BATCH, SIDE_RATIO = 40, 2000, 10, 64, 0.8
 SPEECH_MODES = {
@@ -70,10 +70,20 @@ def speech(peer, folder, mode):
 
 
 def images(peer, folder, side, sweeps):
+    if peer == "torch":
+        return torch_images(folder, side, sweeps, os.cpu_count() if "workers" in IDIOM else 0)
     io, transforms = cntk_api(peer).io, cntk_api(peer + ".io.transforms")
     steps = [transforms.crop("randomside", side_ratio=SIDE_RATIO), transforms.scale(side, side, 3)]
     streams = io.StreamDefs(x=io.StreamDef("image", transforms=steps), y=io.StreamDef("label", shape=CLASSES))
-    return _sweeps(io, io.ImageDeserializer(os.path.join(folder, "map.txt"), streams), IMAGE_BATCH, max_sweeps=sweeps)
+    reader = io.ImageDeserializer(os.path.join(folder, "map.txt"), streams)
+    try:
+        io.MinibatchSource(reader)
+    except RuntimeError as error:
+        # The original's image plug-in needs the image libraries of Ubuntu 16.04.
+        if "Plugin not found" in str(error):
+            raise UnavailableError from None
+        raise
+    return _sweeps(io, reader, IMAGE_BATCH, max_sweeps=sweeps)
 
 
 def torch_images(folder, side, sweeps, workers):

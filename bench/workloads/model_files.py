@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from workloads import cntk_api, uniform
+from workloads import cntk_api, peak_megabytes, uniform
 
 
 def save_dense(path, width, depth):
@@ -42,5 +42,4 @@ def load_and_evaluate(peer, path):
 def peak_memory(peer, path):
     """Of the whole process, in file sizes."""
     _load_and_evaluate(cntk_api(peer), path)
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / os.path.getsize(path)
+    return peak_megabytes() * 1e6 / os.path.getsize(path)

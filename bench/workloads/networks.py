@@ -31,11 +31,19 @@ def sequence_data(batch, shortest, longest, classes):
 
 
 def words_of(lengths):
-    return [np.random.RandomState(length).randint(WORDS, size=length) for length in lengths]
+    random = np.random.RandomState(1)
+    return [random.randint(WORDS, size=length) for length in lengths]
 
 
-def one_hot(C, sequences, classes):
-    return C.Value.one_hot([sequence.tolist() for sequence in sequences], classes)
+def padded(sequences, value):
+    """Steps first."""
+    longest = max(map(len, sequences))
+    widths = [[(0, longest - len(x))] + [(0, 0)] * (x.ndim - 1) for x in sequences]
+    return np.stack([np.pad(x, width, constant_values=value) for x, width in zip(sequences, widths)], 1)
+
+
+def one_hot(C, sequences, classes, dtype="float32"):
+    return C.Value.one_hot([sequence.tolist() for sequence in sequences], classes, np.dtype(dtype).type)
 
 
 def stepper(C, model, labels, learner, minibatches):
@@ -87,11 +95,12 @@ def tagger(C, cell, width, depth, directions):
     return x, C.layers.Dense(SLOTS)(hidden)
 
 
-def train_tagger(peer, cell, width, depth, directions, batch):
+def train_tagger(peer, cell, width, depth, directions, batch, dtype):
     C = cntk_api(peer)
-    (x, model), y = tagger(C, cell, width, depth, directions), C.sequence.input_variable(SLOTS, is_sparse=True)
+    with C.default_options(dtype=np.dtype(dtype).type):
+        (x, model), y = tagger(C, cell, width, depth, directions), C.sequence.input_variable(SLOTS, is_sparse=True)
     lengths, labels = sequence_data(batch, 4, 24, SLOTS)
-    minibatch = {x: one_hot(C, words_of(lengths), WORDS), y: one_hot(C, labels, SLOTS)}
+    minibatch = {x: one_hot(C, words_of(lengths), WORDS, dtype), y: one_hot(C, labels, SLOTS, dtype)}
     if peer == "cntk":
         # The original's Adam refuses sparse gradients.
         learners = C.adam([p for p in model.parameters if p.name != "E"], 0.001, 0.9), C.sgd([model.E], 0.001)
@@ -100,10 +109,10 @@ def train_tagger(peer, cell, width, depth, directions, batch):
     return stepper(C, model, y, C.adam(model.parameters, 0.001, 0.9), [minibatch])
 
 
-def evaluate_tagger(peer, width, length):
+def evaluate_tagger(peer, cell, width, depth, directions, lengths):
     C = cntk_api(peer)
-    x, model = tagger(C, "LSTM", width, 1, 1)
-    arguments = {x: one_hot(C, words_of([length]), WORDS)}
+    x, model = tagger(C, cell, width, depth, directions)
+    arguments = {x: one_hot(C, words_of(lengths), WORDS)}
     return lambda: model.eval(arguments)
 
 

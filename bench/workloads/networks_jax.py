@@ -6,28 +6,33 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from workloads import uniform
-from workloads.networks import EMBEDDING, SLOTS, WORDS, dense_data, sequence_data, sparse_data, words_of
+from workloads.networks import EMBEDDING, SLOTS, WORDS, dense_data, padded, sequence_data, sparse_data, words_of
+
+# Every call is waited for, so handing it to another thread would only cost time.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+MOMENTUM = optax.sgd(0.001, 0.9)
 
 
-def weights(*shape, dtype="float32"):
-    return jnp.array(uniform(*shape, dtype=dtype) * shape[0] ** -0.5)
+def use(dtype):
+    """New weights are of this type, until `restore_settings`."""
+    jax.config.update("jax_enable_x64", dtype == "float64")
+
+
+def weights(*shape):
+    return jnp.array(uniform(*shape) * np.prod(shape[:-1]) ** -0.5, float)
+
+
+def zeros(*shape):
+    return jnp.array(np.zeros(shape))
 
 
 def cross_entropy(scores, labels):
     """Labels below 0 mark padding."""
-    return -jnp.mean(jax.nn.log_softmax(scores) * jax.nn.one_hot(labels, scores.shape[-1], dtype=scores.dtype))
-
-
-def momentum(weight, gradient, velocity):
-    velocity = 0.9 * velocity + gradient
-    return weight - 0.001 * velocity, velocity
-
-
-def adam(weight, gradient, mean, variance):
-    mean, variance = 0.9 * mean + 0.1 * gradient, 0.999 * variance + 0.001 * gradient**2
-    return weight - 0.001 * mean / (jnp.sqrt(variance) + 1e-8), mean, variance
+    losses = -jnp.sum(jax.nn.log_softmax(scores) * jax.nn.one_hot(labels, scores.shape[-1], dtype=scores.dtype), -1)
+    return losses.mean()
 
 
 def looped(step, state, minibatches):
@@ -41,12 +46,23 @@ def looped(step, state, minibatches):
     return train
 
 
-def stepper(scores_of, parameters, rule, state_count, minibatch):
-    def step(state, x, y):
-        loss, gradients = jax.value_and_grad(lambda p: cross_entropy(scores_of(p, x), y))([own[0] for own in state])
-        return [rule(own[0], gradient, *own[1:]) for own, gradient in zip(state, gradients)], loss
+def stepper(scores_of, parameters, optimizer, minibatches, loss_of=cross_entropy):
+    """The state is passed as a flat list, which JAX takes fastest."""
+    state, tree = jax.tree.flatten((parameters, jax.jit(optimizer.init)(parameters)))
 
-    return looped(step, [(p, *(jnp.zeros_like(p) for _ in range(state_count))) for p in parameters], [minibatch])
+    def step(state, x, y):
+        parameters, kept = tree.unflatten(state)
+        loss, gradients = jax.value_and_grad(lambda p: loss_of(scores_of(p, x), y))(parameters)
+        updates, kept = optimizer.update(gradients, kept, parameters)
+        return jax.tree.leaves((optax.apply_updates(parameters, updates), kept)), loss
+
+    return looped(step, state, minibatches)
+
+
+def evaluator(scores_of, parameters, x):
+    """The parameters are constants of the compiled function."""
+    model, x = jax.jit(partial(scores_of, parameters)), jax.device_put(x)
+    return lambda: model(x).block_until_ready()
 
 
 def perceptron(activation, parameters, x):
@@ -55,19 +71,18 @@ def perceptron(activation, parameters, x):
     return x @ parameters[-2] + parameters[-1]
 
 
-def dense_parameters(sizes, dtype="float32"):
-    return [p for a, b in zip(sizes, sizes[1:]) for p in (weights(a, b, dtype=dtype), jnp.zeros(b, dtype))]
+def dense_parameters(sizes):
+    return [p for a, b in zip(sizes, sizes[1:]) for p in (weights(a, b), zeros(b))]
 
 
 def train_dense(sizes, activation, batch, dtype):
-    jax.config.update("jax_enable_x64", dtype == "float64")
-    parameters = dense_parameters(sizes, dtype)
-    return stepper(partial(perceptron, activation), parameters, momentum, 1, dense_data(sizes, batch, dtype))
+    use(dtype)
+    minibatch = dense_data(sizes, batch, dtype)
+    return stepper(partial(perceptron, activation), dense_parameters(sizes), MOMENTUM, [minibatch])
 
 
 def evaluate_dense(sizes, activation, batch):
-    model, x = jax.jit(partial(perceptron, activation, dense_parameters(sizes))), jnp.array(dense_data(sizes, batch)[0])
-    return lambda: model(x).block_until_ready()
+    return evaluator(partial(perceptron, activation), dense_parameters(sizes), dense_data(sizes, batch)[0])
 
 
 def train_sparse(features, entries, hidden, classes, batch):
@@ -85,48 +100,75 @@ def train_sparse(features, entries, hidden, classes, batch):
     return looped(step, state, sparse_data(features, entries, classes, batch))
 
 
-def padded(sequences, value):
-    """Steps first."""
-    longest = len(sequences[0])
-    widths = [[(0, longest - len(x))] + [(0, 0)] * (x.ndim - 1) for x in sequences]
-    return np.stack([np.pad(x, width, constant_values=value) for x, width in zip(sequences, widths)], 1)
+def lstm_step(state, gates, from_state, projection=None, peepholes=(0, 0, 0)):
+    (h, c), (seen_i, seen_f, seen_o) = state, peepholes
+    i, g, f, o = jnp.split(gates + h @ from_state, 4, 1)
+    c = jax.nn.sigmoid(f + seen_f * c) * c + jax.nn.sigmoid(i + seen_i * c) * jnp.tanh(g)
+    h = jax.nn.sigmoid(o + seen_o * c) * jnp.tanh(c)
+    return h if projection is None else h @ projection, c
 
 
-def lstm(x, from_input, bias, from_state, *extras):
-    """`extras` are a projection and peepholes."""
-
-    def step(state, gates):
-        (h, c), (seen_i, seen_f, seen_o) = state, extras[1] if extras else (0, 0, 0)
-        i, g, f, o = jnp.split(gates + h @ from_state, 4, 1)
-        c = jax.nn.sigmoid(f + seen_f * c) * c + jax.nn.sigmoid(i + seen_i * c) * jnp.tanh(g)
-        h = jax.nn.sigmoid(o + seen_o * c) * jnp.tanh(c)
-        h = h @ extras[0] if extras else h
-        return (h, c), h
-
-    start = jnp.zeros((x.shape[1], len(from_state))), jnp.zeros((x.shape[1], len(bias) // 4))
-    return jax.lax.scan(step, start, x @ from_input + bias)[1]
+def gru_step(state, gates, from_state):
+    """As in Flax, the reset gate follows the product, so that there is only one."""
+    [h], (r, z, n), (hr, hz, hn) = state, jnp.split(gates, 3, 1), jnp.split(state[0] @ from_state, 3, 1)
+    z = jax.nn.sigmoid(z + hz)
+    return (z * h + (1 - z) * jnp.tanh(n + jax.nn.sigmoid(r + hr) * hn),)
 
 
-def train_tagger(cell, width, depth, directions, batch):
-    assert (cell, depth, directions) == ("LSTM", 1, 1)
-    cell_parameters = [*dense_parameters([EMBEDDING, 4 * width]), weights(width, 4 * width)]
+def recurrent_parameters(cell, inputs, width):
+    gates = width * {"LSTM": 4, "GRU": 3}[cell]
+    return [*dense_parameters([inputs, gates]), weights(width, gates)]
+
+
+def recurrence(cell, x, from_input, bias, *own, is_real=None):
+    """The input's product is hoisted. With `is_real` it runs backwards, and the state stays zero over padding."""
+
+    def step(state, inputs):
+        state = (lstm_step if cell == "LSTM" else gru_step)(state, inputs[0], *own)
+        state = state if is_real is None else tuple(part * inputs[1][:, None] for part in state)
+        return state, state[0]
+
+    widths = (len(own[0]), len(bias) // 4) if cell == "LSTM" else (len(own[0]),)
+    start = tuple(jnp.zeros((x.shape[1], width)) for width in widths)
+    return jax.lax.scan(step, start, (x @ from_input + bias, is_real), reverse=is_real is not None)[1]
+
+
+def stack_parameters(cell, inputs, width, depth, directions):
+    sizes = [inputs] + [directions * width] * (depth - 1)
+    return [[recurrent_parameters(cell, size, width) for _ in range(directions)] for size in sizes]
+
+
+def stack(cell, layers, x, is_real):
+    for layer in layers:
+        runs = [recurrence(cell, x, *own, is_real=mask) for own, mask in zip(layer, (None, is_real))]
+        x = jnp.concatenate(runs, -1)
+    return x
+
+
+def tagger(cell, width, depth, directions):
+    """The function and its parameters. Words below 0 mark padding."""
+    layers = stack_parameters(cell, EMBEDDING, width, depth, directions)
+    parameters = [weights(WORDS, EMBEDDING), layers, *dense_parameters([directions * width, SLOTS])]
+    return lambda p, x: stack(cell, p[1], p[0][x], x >= 0) @ p[2] + p[3], parameters
+
+
+def train_tagger(cell, width, depth, directions, batch, dtype):
+    use(dtype)
     lengths, labels = sequence_data(batch, 4, 24, SLOTS)
-    return stepper(
-        lambda p, x: lstm(p[0][x], *p[1:4]) @ p[4] + p[5],
-        [weights(WORDS, EMBEDDING), *cell_parameters, *dense_parameters([width, SLOTS])],
-        adam,
-        2,
-        (padded(words_of(lengths), 0), padded(labels, -1)),
-    )
+    minibatch = padded(words_of(lengths), -1), padded(labels, -1)
+    return stepper(*tagger(cell, width, depth, directions), optax.adam(0.001), [minibatch])
+
+
+def evaluate_tagger(cell, width, depth, directions, lengths):
+    return evaluator(*tagger(cell, width, depth, directions), padded(words_of(lengths), -1))
 
 
 def train_peephole(inputs, cells, projection, classes, batch):
     extras = [weights(projection, 4 * cells), weights(cells, projection), weights(3, cells)]
     lengths, labels = sequence_data(batch, 20, 80, classes)
     return stepper(
-        lambda p, x: lstm(x, *p[:5]) @ p[5] + p[6],
+        lambda p, x: recurrence("LSTM", x, *p[:5]) @ p[5] + p[6],
         [*dense_parameters([inputs, 4 * cells]), *extras, *dense_parameters([projection, classes])],
-        lambda weight, gradient: (weight - 0.001 * gradient,),
-        0,
-        (padded([uniform(length, inputs) for length in lengths], 0), padded(labels, -1)),
+        optax.sgd(0.001),
+        [(padded([uniform(length, inputs) for length in lengths], 0), padded(labels, -1))],
     )

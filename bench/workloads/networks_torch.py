@@ -2,23 +2,35 @@
 
 import itertools
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_sequence, pad_sequence
 
-from workloads import uniform
+from workloads import IDIOM, uniform
 from workloads.networks import EMBEDDING, SLOTS, WORDS, dense_data, sequence_data, sparse_data, words_of
 
-ACTIVATIONS = {"sigmoid": nn.Sigmoid, "relu": nn.ReLU}
+ACTIVATIONS = {"sigmoid": nn.Sigmoid, "relu": lambda: nn.ReLU(inplace=True)}
+
+# As cntkpy and JAX do. Training on one minibatch again and again makes many denormal numbers, which are very slow.
+torch.set_flush_denormal(True)
+
+
+def compiled(function, **options):
+    return torch.compile(function, dynamic=False, options=options) if "compiled" in IDIOM else function
+
+
+def evaluator(model, x):
+    torch.set_grad_enabled(False)
+    run = compiled(model.eval().requires_grad_(False), freezing=True)
+    return lambda: run(x)
 
 
 def stepper(scores_of, optimizers, minibatches):
     minibatches = itertools.cycle(minibatches)
+    loss_of = compiled(lambda x, y: nn.functional.cross_entropy(scores_of(x), y))
 
     def train():
-        x, y = next(minibatches)
-        nn.functional.cross_entropy(scores_of(x), y).backward()
+        loss_of(*next(minibatches)).backward()
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()
@@ -38,9 +50,7 @@ def train_dense(sizes, activation, batch, dtype):
 
 
 def evaluate_dense(sizes, activation, batch):
-    torch.set_grad_enabled(False)
-    model, x = perceptron(sizes, activation), torch.from_numpy(dense_data(sizes, batch)[0])
-    return lambda: model(x)
+    return evaluator(perceptron(sizes, activation), torch.from_numpy(dense_data(sizes, batch)[0]))
 
 
 def train_sparse(features, entries, hidden, classes, batch):
@@ -63,23 +73,23 @@ class Tagger(nn.Module):
         return self.dense(self.recurrence(x._replace(data=self.embedding(x.data)))[0].data)
 
 
-def sequence_minibatch(inputs, labels, packed):
+def sequence_minibatch(inputs, labels, packed=False):
     inputs, labels = ([torch.from_numpy(sequence) for sequence in part] for part in (inputs, labels))
-    if packed:
+    if packed or "packed" in IDIOM:
         return pack_sequence(inputs), pack_sequence(labels).data
     return pad_sequence(inputs), pad_sequence(labels, padding_value=-100).ravel()
 
 
-def train_tagger(cell, width, depth, directions, batch, packed):
-    model, (lengths, labels) = Tagger(cell, width, depth, directions), sequence_data(batch, 4, 24, SLOTS)
+def train_tagger(cell, width, depth, directions, batch, dtype):
+    model = Tagger(cell, width, depth, directions).to(getattr(torch, dtype))
+    lengths, labels = sequence_data(batch, 4, 24, SLOTS)
     optimizer = torch.optim.Adam(model.parameters(), 0.001, fused=True)
-    return stepper(model, [optimizer], [sequence_minibatch(words_of(lengths), labels, packed)])
+    return stepper(model, [optimizer], [sequence_minibatch(words_of(lengths), labels)])
 
 
-def evaluate_tagger(width, length):
-    torch.set_grad_enabled(False)
-    model, x = Tagger("LSTM", width, 1, 1), torch.from_numpy(np.stack(words_of([length]), 1))
-    return lambda: model(x)
+def evaluate_tagger(cell, width, depth, directions, lengths):
+    words = words_of(lengths)
+    return evaluator(Tagger(cell, width, depth, directions), sequence_minibatch(words, words)[0])
 
 
 def train_peephole(inputs, cells, projection, classes, batch):

@@ -1,32 +1,68 @@
-"""Single operations and small layers through CNTK's API. `operations_torch` has the same cases."""
+"""Single operations and small layers through CNTK's API. The peers' modules have the same cases."""
 
 import numpy as np
 
 from workloads import cntk_api, uniform
+
+# Each takes a batch of vectors.
+ON_VECTORS = {
+    "relu": lambda C, x: C.relu(x),
+    "tanh": lambda C, x: C.tanh(x),
+    "selu": lambda C, x: C.selu(x),
+    "sin": lambda C, x: C.sin(x),
+    "pow": lambda C, x: C.pow(x + 2, 1.5),
+    "log of 1 + exp": lambda C, x: C.log(1 + C.exp(x)),
+    "select": lambda C, x: C.element_select(C.greater(x, 0.5), x, x * x),
+    "softmax": lambda C, x: C.softmax(x),
+    "reduce_sum": lambda C, x: C.reduce_sum(x, -1),
+    "reduce_max": lambda C, x: C.reduce_max(x, -1),
+    "reduce_l2": lambda C, x: C.reduce_l2(x, -1),
+    "layer normalization": lambda C, x: C.layers.LayerNormalization()(x),
+    "slice and splice": lambda C, x: C.splice(x[7:], x[:7]),
+    "top_k": lambda C, x: C.top_k(x, 10),
+    "normal": lambda C, x: C.random.normal_like(x),
+}
+# Each takes a batch of images, channels first.
+ON_IMAGES = {
+    "softmax over channels": lambda C, x: C.softmax(x, 0),
+    "mean over channels": lambda C, x: C.reduce_mean(x, 0),
+    "argmax over channels": lambda C, x: C.argmax(x, 0),
+    "transpose": lambda C, x: C.transpose(x, (1, 2, 0)),
+    "reflect pad": lambda C, x: C.pad(x, [(0, 0), (2, 2), (2, 2)], C.ops.REFLECT_PAD),
+    "depth_to_space": lambda C, x: C.depth_to_space(x, 2),
+    "max pooling": lambda C, x: C.layers.MaxPooling((3, 3), 2)(x),
+    "average pooling": lambda C, x: C.layers.AveragePooling((2, 2), 2)(x),
+    "convolution": lambda C, x: C.layers.Convolution2D(3, x.shape[0], pad=True, bias=False)(x),
+    "transposed convolution": lambda C, x: C.layers.ConvolutionTranspose2D(3, x.shape[0], strides=2, bias=False)(x),
+}
 
 
 def indices(count, limit):
     return np.random.RandomState(0).randint(limit, size=count)
 
 
+def applied(C, case, shape):
+    x = C.input_variable(tuple(shape[1:]), needs_gradient=True)
+    return x, {**ON_VECTORS, **ON_IMAGES}[case](C, x)
+
+
 def evaluate(peer, case, shape):
-    C = cntk_api(peer)
-    x = C.input_variable(tuple(shape[1:]))
-    function = {
-        "top_k": lambda: C.top_k(x, 10),
-        "layer normalization": lambda: C.layers.LayerNormalization()(x),
-        "selu": lambda: C.selu(x),
-        "sin": lambda: C.sin(x),
-        "pow": lambda: C.pow(x + 2, 1.5),
-        "reduce_l2": lambda: C.reduce_l2(x, -1),
-        "argmax": lambda: C.argmax(x, 0),
-        "softmax": lambda: C.softmax(x, 0),
-        "reflect pad": lambda: C.pad(x, [(0, 0), (2, 2), (2, 2)], C.ops.REFLECT_PAD),
-        "depth_to_space": lambda: C.depth_to_space(x, 2),
-        "normal": lambda: C.random.normal_like(x),
-    }[case]()
+    x, function = applied(cntk_api(peer), case, shape)
     arguments = {x: uniform(*shape)}
     return lambda: function.eval(arguments)
+
+
+def differentiate(peer, case, shape):
+    """Gives the result, and the operand's gradient for a given gradient of the result."""
+    C = cntk_api(peer)
+    x, function = applied(C, case, shape)
+    given = C.input_variable(function.shape)
+    root, arguments = (
+        C.combine([function * given, function]),
+        {x: uniform(*shape), given: uniform(shape[0], *function.shape)},
+    )
+    wanted = {"wrt": [x], "outputs": [function.output], "grad_root": root.outputs[0]}
+    return lambda: root.grad(arguments, **wanted)
 
 
 def sgd_step(C, loss, minibatch):

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_sequence, pad_sequence
 
-from workloads import uniform
+from workloads import IDIOM, uniform
 from workloads.networks_torch import stepper
 from workloads.sequences import ctc_data, word_lists
 
@@ -39,7 +39,7 @@ def train_attention(words, width, attention_dim, batch, longest):
 
     sides = [padded(word_lists(batch, 4, longest, words, seed), -100) for seed in range(8)]
     minibatches = [((x, y.clamp(0)), y.ravel()) for x, y in zip(sides[::2], sides[1::2])]
-    return stepper(scores_of, [torch.optim.SGD(nn.ModuleList(layers).parameters(), 0.001)], minibatches)
+    return stepper(scores_of, [torch.optim.SGD(nn.ModuleList(layers).parameters(), 0.001, fused=True)], minibatches)
 
 
 def ctc_gradient(classes, batch, frames):
@@ -51,12 +51,12 @@ def ctc_gradient(classes, batch, frames):
     return lambda: torch.autograd.grad(nn.functional.ctc_loss((x + bias).log_softmax(2), *arguments), bias)
 
 
-def train_stack(kind, inputs, width, depth, batch, longest, packed):
+def train_stack(kind, inputs, width, depth, batch, longest):
     stack = getattr(nn, kind.upper())(inputs, width, depth, bidirectional=True)
     labels = sorted(word_lists(batch, 4, longest, 2 * width, 0), key=len, reverse=True)
     steps = [uniform(len(some), inputs) for some in labels]
-    optimizers = [torch.optim.SGD(stack.parameters(), 0.001)]
-    if packed:
+    optimizers = [torch.optim.SGD(stack.parameters(), 0.001, fused=True)]
+    if "packed" in IDIOM:
         x, y = (pack_sequence([torch.from_numpy(array) for array in arrays]) for arrays in (steps, labels))
         return stepper(lambda x: stack(x)[0].data, optimizers, [(x, y.data)])
     return stepper(lambda x: stack(x)[0].flatten(0, 1), optimizers, [(padded(steps), padded(labels, -100).ravel())])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workloads import cntk_api
+from workloads import cntk_api, peak_megabytes
 
 # The dimensions of x and y, and whether they are sparse.
 KINDS = {
@@ -63,15 +63,10 @@ def first_sweep(peer, path, kind, small_window=False):
 
 def peak_growth(peer, path, kind):
     """The megabytes by which a sweep with the small window raises this process's peak memory. Linux only."""
-
-    def peak():
-        with open("/proc/self/status") as status:
-            return next(int(line.split()[1]) * 1024 / 1e6 for line in status if line.startswith("VmHWM"))
-
     sweep = first_sweep(peer, path, kind, True)
-    before = peak()
+    before = peak_megabytes()
     sweep()
-    return peak() - before
+    return peak_megabytes() - before
 
 
 def minibatch(peer, path, kind, size, truncation_length=0):
