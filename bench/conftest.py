@@ -86,8 +86,13 @@ def timed(request, race, title, rounds, seconds, is_warmed=True):
     if is_warmed:
         race.warm(seconds if rounds > 3 else 0)
     benchmark = request.getfixturevalue("benchmark")
-    benchmark.group = title
-    benchmark.pedantic(one_round, rounds=rounds)
+    # It can be used only once in a test.
+    if benchmark.group:
+        for _ in range(rounds):
+            one_round()
+    else:
+        benchmark.group = title
+        benchmark.pedantic(one_round, rounds=rounds)
     return race.medians()
 
 
@@ -106,7 +111,7 @@ def libraries():
 
 
 @pytest.fixture
-def compare(request, libraries, benchmark):
+def compare(request, libraries):
     """``compare(title, peers, "module.function", *arguments)`` times cntkpy and the peers in alternating rounds.
 
     Peers are named as in `Race`, and their functions found by `workloads.find`. `cost` is a `floors.Cost`. A row with
@@ -144,11 +149,12 @@ def compare(request, libraries, benchmark):
 
 
 @pytest.fixture
-def measure(request, benchmark):
+def measure(request):
     """``measure(title, peer, "module.function", *arguments)`` times one entry of a row alone, in a fresh process.
 
     Of several measurements with one title and peer, the table keeps the best. `variables` are added to the
-    environment. With `copies`, that many processes run at once and the slowest counts.
+    environment. With `copies`, that many processes run at once and the slowest counts. A workload that times itself
+    returns the seconds.
     """
 
     def run(title, peer, workload, *arguments, rounds=ROUNDS, **conditions):
@@ -157,8 +163,8 @@ def measure(request, benchmark):
         interpreter(peer)
         race = Race()
         with contextlib.closing(Library(peer, **conditions)) as library:
-            race.enter(peer, library, workload, arguments, None)
-            median = timed(request, race, title, rounds, 3 * ROUND_SECONDS).get(peer)
+            own = race.enter(peer, library, workload, arguments, None)
+            median = own or timed(request, race, title, rounds, 3 * ROUND_SECONDS).get(peer)
         assert not race.failed
         times = RESULTS["rows"].get(title, {}).get("seconds", {})
         times[peer] = min(median or pytest.skip("unavailable"), times.get(peer, median))

@@ -94,7 +94,7 @@ class Race:
 
     def enter(self, entry, library, *workload):
         self.libraries[entry], self.times[entry] = library, []
-        self.ask(entry, "prepare", *workload)
+        return self.ask(entry, "prepare", *workload)
 
     def warm(self, seconds):
         for entry in list(self.libraries):
