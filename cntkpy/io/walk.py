@@ -24,12 +24,18 @@ def share_of(total: int, workers: int, rank: int) -> int:
     return total // workers + (rank < total % workers)
 
 
+def _offsets(sizes: np.ndarray) -> memoryview | range:
+    if sizes.strides == (0,) and len(sizes):
+        return range(0, (len(sizes) + 1) * sizes.item(0), sizes.item(0))
+    return offsets_of(sizes).data
+
+
 class _Share(NamedTuple):
     """One worker's sequences in a block. Bisecting a memoryview is several times faster than a call into NumPy."""
 
     places: memoryview | range  # in the block, then the block's length
     sequences: np.ndarray
-    offsets: memoryview  # its samples before each
+    offsets: memoryview | range  # its samples before each
 
 
 class Block:
@@ -41,11 +47,11 @@ class Block:
     def __init__(self, position: int, sequences: np.ndarray, sizes: np.ndarray, ends_sweep: bool, pace: int = 1):
         self.position, self.sequences, self.sizes, self.ends_sweep = position, sequences, sizes, ends_sweep
         self.count = len(sequences)
-        offsets = offsets_of(sizes)
-        self.offsets = (offsets if pace == 1 else offsets * pace).data
+        offsets = _offsets(sizes)
+        self.offsets = offsets if pace == 1 else _offsets(sizes * pace)
         self.end = position + self.offsets[self.count]
         self.following: Block | None = None
-        self.shares = {(1, 0): _Share(range(self.count + 1), sequences, offsets.data)}
+        self.shares = {(1, 0): _Share(range(self.count + 1), sequences, offsets)}
 
     def owned(self, workers: int, rank: int) -> np.ndarray:
         """Which sequences are this worker's."""
