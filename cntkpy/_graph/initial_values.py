@@ -43,11 +43,15 @@ class _Seeds:
 seeds = _Seeds()
 
 
+def bilinear_filters(channels: int, height: int, width: int) -> np.ndarray:
+    ramps = [1 - np.abs(np.arange(size) - (size - 1) / 2) / ((size + 1) // 2) for size in (height, width)]
+    return np.multiply.outer(np.eye(channels), np.outer(*ramps))
+
+
 def _fill_bilinear(array: np.ndarray, size: int) -> None:
     if array.shape != (*array.shape[:1] * 2, size, size):
         raise ValueError(f"bilinear: the shape must be (channels, channels, {size}, {size}), not {array.shape}")
-    weights = 1 - np.abs(np.arange(size) - (size - 1) / 2) / ((size + 1) // 2)
-    array[...] = np.multiply.outer(np.eye(len(array)), np.outer(weights, weights))
+    array[...] = bilinear_filters(len(array), size, size)
 
 
 @dataclass(frozen=True)

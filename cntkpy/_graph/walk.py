@@ -8,7 +8,7 @@ from cntkpy._graph.variables import StoredVariable, Variable
 
 DELAYS = ("PastValue", "FutureValue")
 # CNTK keeps the operands of these in the opposite order, which shows in the order of `parameters`.
-_REVERSED = ("Times", "TransposeTimes")
+REVERSED = ("Times", "TransposeTimes")
 
 
 def calls_under(root: Call, into_blocks: bool = False) -> Iterator[Call]:
@@ -38,7 +38,7 @@ def leaves_under(root: Call, stored_order: bool = False) -> list[Variable]:
                 leaves[item] = None
         elif call not in seen:
             seen.add(call)
-            reverse = (stored_order or in_block) and call.operation.name in _REVERSED
+            reverse = (stored_order or in_block) and call.operation.name in REVERSED
             pending += [(operand, in_block) for operand in (call.operands if reverse else reversed(call.operands))]
             if call.body:
                 pending.append((call.body.root, True))

@@ -10,11 +10,11 @@ from cntkpy._core.storage import Storage
 from cntkpy._formats.dictionary import ModelFileError
 from cntkpy._formats.v2 import fields
 from cntkpy._formats.v2.forms import AS_OPERANDS, COMPOSITIONS, is_sequence_axis
-from cntkpy._formats.v2.operations import LAYOUTS, REVERSED, SYNONYMS, Layout, check_operand_count
+from cntkpy._formats.v2.operations import LAYOUTS, SYNONYMS, Layout, check_operand_count
 from cntkpy._graph.calls import BLOCK, OPERATIONS, Body, Call
 from cntkpy._graph.inference import settle_types
 from cntkpy._graph.variables import Constant, Parameter, Placeholder, StoredVariable, Variable
-from cntkpy._graph.walk import DELAYS, calls_under, flow_of
+from cntkpy._graph.walk import DELAYS, REVERSED, calls_under, flow_of
 
 
 @contextmanager

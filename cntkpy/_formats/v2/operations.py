@@ -56,7 +56,6 @@ _ROWS = """
 NAMES = dict(enumerate(_ROWS.split())) | {1000: "EpochAccumulator"}
 NUMBERS = {name: number for number, name in NAMES.items()}
 SYNONYMS = {"Sigmoid": "StableSigmoid", "Pass": "NoOp"}
-REVERSED = ("Times", "TransposeTimes")  # the order of the operands
 
 # How many operands a primitive takes, if that is not one.
 _TAKERS = {

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from cntkpy._formats.v2 import fields
 from cntkpy._formats.v2.forms import AS_OPERANDS, FORMS, MARK
-from cntkpy._formats.v2.operations import LAYOUTS, NUMBERS, REVERSED, Layout
+from cntkpy._formats.v2.operations import LAYOUTS, NUMBERS, Layout
 from cntkpy._formats.v2.records import (
     BLOCK_ARGUMENTS,
     BLOCK_BODY,
@@ -22,7 +22,7 @@ from cntkpy._graph.function import Function
 from cntkpy._graph.generators import current_attributes
 from cntkpy._graph.user_function import USER_FUNCTION, serialized
 from cntkpy._graph.variables import Constant, Placeholder, StoredVariable, Variable
-from cntkpy._graph.walk import leaves_under
+from cntkpy._graph.walk import REVERSED, leaves_under
 from cntkpy.ops.sequence.expansions import EXPANSIONS, expansion
 
 Record = dict[str, Any]

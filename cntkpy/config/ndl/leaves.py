@@ -9,7 +9,7 @@ from cntkpy import ops
 from cntkpy._formats.textfile import excerpt, line_error, native_path, numbered_lines
 from cntkpy._graph.axis import SEQUENCE_AXIS, Axis
 from cntkpy._graph.calls import Shape
-from cntkpy._graph.initial_values import Initializer
+from cntkpy._graph.initial_values import Initializer, bilinear_filters
 from cntkpy._graph.variables import Constant, InferredDimension, Parameter, Variable
 from cntkpy.config.ndl.functions import Call, Open, function, function_of
 from cntkpy.config.statistics import Statistic, uncomputed
@@ -102,8 +102,7 @@ def _bilinear(call: Call, shape: Shape) -> np.ndarray:
     width, height = call.integer("kernelWidth"), call.integer("kernelHeight")
     if not width * height or prod(shape) != shape[-1] ** 2 * width * height:
         raise ValueError("init=bilinear needs a kernelWidth, a kernelHeight, and as many channels in as out")
-    ramps = [1 - np.abs(np.arange(size) - (size - 1) / 2) / ((size + 1) // 2) for size in (height, width)]
-    return np.multiply.outer(np.eye(shape[-1]), np.outer(*ramps)).reshape(shape)
+    return bilinear_filters(shape[-1], height, width).reshape(shape)
 
 
 def _parameter(call: Call, declared: Shape) -> Variable | Open:
