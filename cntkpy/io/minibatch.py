@@ -1,5 +1,7 @@
 """One stream's part of a minibatch, and what all sources have in common."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
@@ -98,6 +100,15 @@ class Source:
             case _:
                 raise ValueError(f"expected ([0,] size, [workers, rank,] [device]), not {arguments}")
         return self._next_for_worker(size, workers, rank, arguments[-1] if has_device else None)
+
+    @contextmanager
+    def _in_first_sweep(self: Any) -> Iterator[None]:
+        """A source that cannot be rewound goes on from where it stands. Each is put back there afterwards."""
+        state = self.get_checkpoint_state()
+        try:
+            yield
+        finally:
+            self.restore_from_checkpoint(state)
 
     def _next_for_worker(self, size: int, workers: int, rank: int, device: Any) -> dict[Any, MinibatchData]:
         raise NotImplementedError

@@ -53,15 +53,6 @@ class UserMinibatchSource(Source):
         if state:
             raise NotImplementedError(f"{type(self).__name__} must implement restore_from_checkpoint")
 
-    @contextmanager
-    def _in_first_sweep(self) -> Iterator[None]:
-        """A user's source cannot be rewound: it goes on from where it stands, and is put back there."""
-        state = self.get_checkpoint_state()
-        try:
-            yield
-        finally:
-            self.restore_from_checkpoint(state)
-
     def is_infinite(self) -> bool:
         """Whether the minibatches never end."""
         return False
