@@ -12,7 +12,7 @@ LAYERS = [
     "_core",
     "_ir",
     "_compiler",
-    "_runtime",
+    "_runtime _mpi",
     "_graph",
     "ops initializer device random",
     "_formats",
