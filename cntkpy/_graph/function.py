@@ -227,14 +227,17 @@ class Function(Structure):
         streams: Any = None,
         model_inputs_to_streams: Any = None,
         callbacks: Any = None,
+        distributed: bool = False,
     ) -> Any:
         """A record of the mean `metric` (the second output, or the only one) and the `samples`, for data as in `train`.
+
+        With `distributed`, all workers call this, and share the data.
 
         >>> C.square(C.input_variable(1)).test(np.array([[1], [3]])).metric
         5.0
         """
         data = minibatch_source, minibatch_size, streams, model_inputs_to_streams
-        return late.train.fitting.test(self, *data, callbacks)
+        return late.train.fitting.test(self, *data, callbacks, distributed)
 
     def on_epoch_start(self) -> None:
         """Reset every `epoch_accumulator` that the outputs depend on."""

@@ -7,7 +7,7 @@ needs no rule of its own.
 """
 
 from cntkpy._ir.autodiff import gradients
-from cntkpy._ir.callbacks import HostCall, callback, kept_alive
+from cntkpy._ir.callbacks import HostCall, at_once, callback, kept_alive
 from cntkpy._ir.effects import add_sparse_gradient, store, store_rows
 from cntkpy._ir.elementwise import cast, elementwise, reduce, scalar, sum_all
 from cntkpy._ir.indexing import gather, scatter

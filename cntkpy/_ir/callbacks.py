@@ -33,6 +33,12 @@ def callback(
     return CALLBACK(*map(dense, inputs), function=function, type=type._replace(sparse=False), gradient=gradient)
 
 
+def at_once(node: Node) -> Node:
+    """Have a new node, which nothing uses yet, run right after its inputs and not after all that was made before it."""
+    node.serial = max(x.serial for x in node.inputs) + 2**-8
+    return node
+
+
 def kept_alive(nodes: Sequence[Node]) -> Node:
     """An effect that does nothing but have the nodes computed, for the sake of the callbacks among them."""
     sink = state(Storage((), np.float32))

@@ -81,7 +81,7 @@ class Node:
 
     def __init__(self, op: Primitive, inputs: tuple["Node", ...], options: dict[str, Any], type: Type) -> None:
         self.op, self.inputs, self.options, self.type = op, inputs, options, type
-        self.serial = next(_serials)
+        self.serial: float = next(_serials)
         self.origin: tuple[str, bool] | None = None  # for timing: the uid of the user's call; whether its gradient
 
     @property

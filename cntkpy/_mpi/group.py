@@ -6,6 +6,7 @@ again. Any other disagreement is an error on every worker.
 """
 
 import os
+import platform
 import sys
 import time
 import traceback
@@ -23,7 +24,7 @@ Result = TypeVar("Result")
 PATIENT_SECONDS = 0.01
 NAP_SECONDS = 1e-4, 2e-3
 _NUMBERS = 3
-_NO_DUTY = np.inf
+_POOLING, _NO_DUTY = 2**40, np.inf
 
 
 class Duty(NamedTuple):
@@ -61,7 +62,8 @@ class Group:
     def __init__(self, comm: Any = None) -> None:
         self.comm, self.bytes_sent = comm, 0
         self.rank, self.size = (0, 1) if comm is None else (comm.rank, comm.size)
-        self.servers: dict[int, Callable[[np.ndarray], Any]] = {}
+        self.servers: dict[int, Callable[[np.ndarray], Any]] = {_POOLING: self._pool_nothing}
+        self.hosts = [platform.node()]
         self.duty_numbers = count()
         self._has_served = False
         if comm is not None:
@@ -72,6 +74,7 @@ class Group:
             neighbours = comm.Split_type(MPI.COMM_TYPE_SHARED)
             self.spans_hosts = neighbours.size < self.size
             neighbours.Free()
+            self.hosts = self.gathered(platform.node())
 
     def subgroup(self, ranks: Sequence[int]) -> "Group":
         """Only the members call this."""
@@ -104,6 +107,15 @@ class Group:
     def any(self, purpose: str, is_true: bool) -> bool:
         """Whether it holds for some worker."""
         return is_true if self.size == 1 else bool(self.meet(purpose, is_true)[:, 0].any())
+
+    def pool(self, purpose: str, vector: np.ndarray) -> None:
+        """Add up a float64 vector in place, as the last of duties: workers that wait elsewhere add zeros."""
+        self.meet(Duty(_POOLING, purpose), len(vector))
+        with self.unbroken():
+            self.add_in_place(vector)
+
+    def _pool_nothing(self, table: np.ndarray) -> None:
+        self.add_in_place(np.zeros(int(table[:, 0].max())))
 
     def gathered(self, value: Result) -> list[Result]:
         """Each worker's value. Like `shared`, this follows a meeting."""
@@ -174,6 +186,9 @@ class Group:
         time.sleep(0.2)
         world.Abort(1)
         os._exit(1)
+
+
+ALONE = Group()
 
 
 def _listing(purposes: list[str]) -> str:

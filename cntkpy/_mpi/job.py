@@ -11,15 +11,14 @@ from types import FrameType
 from typing import Any
 
 from cntkpy._core.cores import launched_ranks
-from cntkpy._mpi.group import Group, flush_output
+from cntkpy._mpi.group import ALONE, Group, flush_output
 
 _END = "the end of the script"
-_ALONE = Group()
 
 
 def world() -> Group:
     """All the workers. MPI starts at the first call, if a launcher has started several or the script has started it."""
-    return _started() if launched_ranks() > 1 or "mpi4py.MPI" in sys.modules else _ALONE
+    return _started() if launched_ranks() > 1 or "mpi4py.MPI" in sys.modules else ALONE
 
 
 @cache
@@ -38,7 +37,7 @@ def _started() -> Group:
                 f"this process is one of {ranks} ranks, but {MPI.get_vendor()[0]} finds it alone: start the script "
                 "with the mpiexec of the MPI library that mpi4py loads"
             )
-        return _ALONE
+        return ALONE
     group = Group(MPI.COMM_WORLD.Dup())
     frames = (frame for frame, _ in walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
     script = next((frame for frame in frames if frame.f_globals.get("__name__") == "__main__"), None)

@@ -1,5 +1,6 @@
 """Measures a metric one minibatch at a time."""
 
+from functools import cached_property, partial
 from typing import Any
 
 from cntkpy import _ir as ir
@@ -9,6 +10,8 @@ from cntkpy._graph.function import Function, combine
 from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.runner import Runner
 from cntkpy._graph.variables import Variable
+from cntkpy._mpi import world
+from cntkpy.eval.figures import Figures, is_empty
 from cntkpy.logging.progress_writer import ProgressWriter
 
 
@@ -64,17 +67,29 @@ class Evaluator:
         if self.evaluation_function:
             self.evaluation_function.print_node_timing()
 
-    def measure(self, arguments: Any) -> tuple[float, int]:
+    @cached_property
+    def _figures(self) -> Figures:
+        return Figures(self.evaluation_function.outputs if self.evaluation_function else (), is_training=False)
+
+    def measure(self, arguments: Any, distributed: bool = False) -> tuple[float, int]:
         """The summed metric of a minibatch, or the value of a cumulative one, and the number of samples."""
         if self.evaluation_function is None:
             raise ValueError("testing needs a metric, and none was given")
         if self._tester is None:
             metric = self.evaluation_function.output
             self._tester = Runner([metric], lambda x: ([ir.sum_all(x[metric])], counted_rows(x, metric)), False)
-        if type(arguments) is dict and not arguments and self._tester.inputs:
+        total, samples, is_shared = 0.0, 0, distributed and world().size > 1
+        is_blank = is_empty(arguments) if is_shared else type(arguments) is dict and not arguments
+        is_idle = is_blank and self._tester.inputs
+        if is_shared:
+            self._figures.start()
+        if not is_idle:
+            variant, bindings = self._tester.bind(arguments)
+            total, samples = float(self._tester.run(variant, bindings)[0]), bindings.counts[variant.detail]
+        if is_shared:
+            [total], samples = self._figures.add_up(partial(world().pool, "test_minibatch"), [total], samples)
+        if not samples and (is_idle or is_shared):
             return 0.0, 0
-        variant, bindings = self._tester.bind(arguments)
-        total, samples = float(self._tester.run(variant, bindings)[0]), bindings.counts[variant.detail]
         for writer in self._writers:
             writer.update_test(samples, total, self.is_cumulative)
         return total, samples
@@ -82,10 +97,13 @@ class Evaluator:
     def test_minibatch(
         self, arguments: Any, device: DeviceDescriptor | None = None, distributed: bool = False
     ) -> float:
-        """The mean metric of a minibatch; 0 for the empty one of a reader that has ended. Nothing is learned."""
+        """The mean metric of a minibatch; 0 for the empty one of a reader that has ended. Nothing is learned.
+
+        With `distributed`, each worker gives its share, and all get the mean over all their samples.
+        """
         if device is not None:
             resolve_device(device)
-        total, samples = self.measure(arguments)
+        total, samples = self.measure(arguments, distributed)
         return total if self.is_cumulative else total / (samples or 1)
 
     def summarize_test_progress(self) -> None:

@@ -7,9 +7,11 @@ import numpy as np
 from cntkpy._runtime.samples import Samples, SparseRows
 from cntkpy.io.corpus import UNLIMITED, DataError, offsets_of, whole_number
 from cntkpy.io.lanes import MAX_LANES, Lanes, Pieces
-from cntkpy.io.walk import POSITION, Walk, share_of
+from cntkpy.io.walk import POSITION, Walk, even_part, share_of
 
 MAX_MINIBATCH_SIZE = 2**31 - 1
+# With fewer, the workers' shares of a minibatch would differ too much if each kept to its own chunks.
+LEAST_CHUNKS_EACH = 8
 
 # The samples of each stream, the sequences that they are, whether a sweep ended, and the pieces if truncated.
 Batch = tuple[list[Samples], np.ndarray, bool, Pieces | None]
@@ -36,6 +38,11 @@ def _without(samples: Samples, kept: np.ndarray) -> Samples:
     return Samples(rows, samples.shape, samples.lengths[kept])
 
 
+def _renumbering(kept: np.ndarray) -> np.ndarray:
+    """Each piece's number among those that are kept, or -1; then a -1 for the index -1."""
+    return np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+
+
 class Batcher:
     """The minibatches along a timeline, up to its `limit`. An epoch is a `seek` and a limit.
 
@@ -60,6 +67,9 @@ class Batcher:
         self._worker = 1, 0
         self._retain_from: float = 0
         self._renumbered: np.ndarray | None = None
+        # For a `part`: whether parts go by chunk, the sequences before the last one, and its pieces' numbers.
+        self._part, self._by_chunk, self._skipped = (1, 0), False, 0
+        self._own_pieces: np.ndarray | None = None
         # Workers stand at different positions after the same step. So that one worker's state restores them all,
         # it holds the state from which they set out together, and the sizes asked for since as [size, times].
         self._origin: dict[str, Any] = {}
@@ -122,9 +132,14 @@ class Batcher:
                     f"{size} samples truncated to {self._lanes.length} steps make {lanes} parallel sequences; "
                     f"there must be one for each of {workers} partitions, and at most {MAX_LANES}"
                 )
-            return self._lanes.advance(share_of(lanes, workers, rank), workers, rank)
-        if workers == 1:
+            return self._own_lanes(*self._lanes.advance(share_of(lanes, workers, rank), workers, rank))
+        if self._by_chunk:
+            sequences, sweep_end = self.timeline.take_together(size, *self._part, self._cross_sweeps)
+        elif workers == 1:
             sequences, sweep_end = self.timeline.take(size, 1, 0, self._cross_sweeps)
+            if self._part[0] > 1:
+                own = even_part(self.corpus.sizes_of(sequences), *self._part)
+                sequences, self._skipped = sequences[own], int(own.start)
         elif self._together:
             sequences, sweep_end = self.timeline.take_together(size, workers, rank, self._cross_sweeps)
         else:
@@ -132,12 +147,32 @@ class Batcher:
             sequences, sweep_end = self.timeline.take(share, workers, rank, self._cross_sweeps)
         return sequences, sweep_end, None
 
-    def next(self, size: int, workers: int = 1, rank: int = 0) -> Batch | None:
+    def _own_lanes(self, sequences: np.ndarray, sweep_end: bool, pieces: Pieces) -> tuple[np.ndarray, bool, Pieces]:
+        workers, rank = self._part
+        if workers == 1 and self._own_pieces is None:
+            return sequences, sweep_end, pieces
+        if self._own_pieces is not None:
+            pieces.continues[:] = self._own_pieces[pieces.continues]
+        kept = pieces.lanes % workers == rank
+        self._own_pieces = _renumbering(kept)
+        return sequences[kept], sweep_end, Pieces(*(column[kept] for column in pieces))
+
+    def _take_part(self, part: tuple[int, int]) -> None:
+        self._part, self._retain_from, self._skipped = part, 0, 0
+        has_enough = part[0] > 1 and self.timeline.mixed_chunks() >= LEAST_CHUNKS_EACH * part[0]
+        self._by_chunk = has_enough and not self._lanes and not self.corpus.is_lazy
+
+    def next(self, size: int, workers: int = 1, rank: int = 0, part: tuple[int, int] = (1, 0)) -> Batch | None:
         """The next minibatch, or None at the end. After an error, the source stands where it stood.
 
         Only with `together`, or without `cross_sweeps`, can a worker get a minibatch of no sequences.
+
+        A `part`, of workers and a rank, instead asks for a share of the minibatch that one reader would get: perhaps
+        nothing. All workers then have the same state, which suits any other number of them too.
         """
         timeline = self.timeline
+        if part != self._part:
+            self._take_part(part)
         if (workers, rank) != self._worker:
             self._become(workers, rank)
         self._is_restored = False
@@ -151,7 +186,7 @@ class Batcher:
                 return batch
             sweep_ends += batch[2]
             batch = self._without_dropped(batch, sweep_ends > 0)
-            if len(batch[1]) or (self._together and workers > 1):
+            if len(batch[1]) or (self._together and workers > 1) or part[0] > 1:
                 return batch
             position = timeline.position
             if sweep_ends > workers + 1:
@@ -160,13 +195,13 @@ class Batcher:
     def _next_at(self, position: int, size: int, workers: int, rank: int) -> Batch | None:
         timeline, corpus = self.timeline, self.corpus
         if self._retain_from <= position < timeline.limit:
-            chunks, self._retain_from = timeline.nearby_chunks(workers, rank)
+            chunks, self._retain_from = timeline.nearby_chunks(*self._part if self._by_chunk else (workers, rank))
             corpus.retain(chunks)
         cursor, waiting = timeline.cursor, self._lanes and self._lanes.snapshot()
         try:
             sequences, sweep_end, pieces = self._pick(size, workers, rank)
             if pieces is None:
-                streams = corpus.read(sequences, None, position) if len(sequences) else []
+                streams = corpus.read(sequences, None, position + self._skipped) if len(sequences) else []
             else:
                 streams = self._read_pieces(sequences, pieces, position) if len(sequences) else []
         except BaseException:
@@ -180,13 +215,14 @@ class Batcher:
             self._requests[-1][1] += 1
         if not streams:
             passed = timeline.position > position and (self._together or timeline.position < timeline.limit)
+            passed |= self._part[0] > 1 and (timeline.position > position or bool(waiting))
             return (streams, sequences, sweep_end, pieces) if passed else None
         if corpus.is_lazy and pieces is None:
             cursor, position = timeline.cursor, timeline.position
             coming = self._pick(size, workers, rank)[0]
             timeline.cursor = cursor
             if len(coming):
-                corpus.anticipate(coming, position)
+                corpus.anticipate(coming, position + self._skipped)
         return streams, sequences, sweep_end, pieces
 
     def _read_pieces(self, sequences: np.ndarray, pieces: Pieces, position: int) -> list[Samples]:
@@ -215,7 +251,7 @@ class Batcher:
             pieces = Pieces(*(column[kept] for column in pieces))
             if self._renumbered is not None:
                 pieces.continues[:] = self._renumbered[pieces.continues]
-            self._renumbered = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+            self._renumbered = _renumbering(kept)
             for samples in streams:
                 samples.continues = pieces.continues
         return streams, sequences[kept], sweep_end, pieces

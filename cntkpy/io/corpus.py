@@ -128,6 +128,9 @@ class Corpus:
     def size_of(self, sequence: int) -> int:
         return self.sizes.item(sequence)
 
+    def sizes_of(self, sequences: np.ndarray) -> np.ndarray:
+        return self.sizes[sequences]
+
     def chunks_of(self, sequences: np.ndarray) -> np.ndarray:
         """The distinct chunks that hold these sequences."""
         return np.unique(self.chunk_starts.searchsorted(sequences, "right") - 1)

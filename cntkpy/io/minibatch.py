@@ -112,3 +112,7 @@ class Source:
 
     def _next_for_worker(self, size: int, workers: int, rank: int, device: Any) -> dict[Any, MinibatchData]:
         raise NotImplementedError
+
+    def _next_part(self, size: int, workers: int, rank: int) -> dict[Any, MinibatchData] | None:
+        """A worker's part of a minibatch for a session, by stream. It may be empty; None is the end."""
+        return self._next_for_worker(size, workers, rank, None) or None

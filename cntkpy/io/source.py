@@ -1,12 +1,12 @@
 """CNTK's `MinibatchSource`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
 from cntkpy._runtime.values import Value
-from cntkpy.io.batcher import Batcher, checked_request
+from cntkpy.io.batcher import Batch, Batcher, checked_request
 from cntkpy.io.columns import in_sample_shape
 from cntkpy.io.corpus import ErrorBudget, ReadOptions, whole_number
 from cntkpy.io.joins import open_corpus
@@ -139,6 +139,7 @@ class MinibatchSource(Source):
             size, workers, rank = checked_request(size, partitions, partition_index or 0)
         if device is not None:
             resolve_device(device)
+        numbers: Sequence[int] = range(len(self._infos))
         if input_map:
             try:
                 numbers = [self._numbers[info.name] for info in input_map.values()]
@@ -146,12 +147,13 @@ class MinibatchSource(Source):
                 found = list(input_map.values())
                 raise ValueError(f"input_map must map to this source's streams {self._infos}, not {found}") from None
         batch = self._batcher.next(size, workers, rank)
-        if batch is None:
-            return {}
+        return {} if batch is None else self._delivered(batch, input_map or self._infos, numbers)
+
+    def _delivered(self, batch: Batch, keys: Iterable[Any], numbers: Sequence[int]) -> dict[Any, MinibatchData]:
         streams, sequences, sweep_end, _ = batch
         count, minibatch = len(sequences), {}
-        for place, key in enumerate(input_map or self._infos):
-            number = numbers[place] if input_map else place
+        for place, key in enumerate(keys):
+            number = numbers[place]
             samples = streams[number]
             rows = samples.rows
             total = len(rows[0]) - 1 if isinstance(rows, tuple) else len(rows)
@@ -174,6 +176,13 @@ class MinibatchSource(Source):
         finally:
             self._batcher = own
             own.restore(state)
+
+    def _next_part(self, size: int, workers: int, rank: int) -> dict[Any, MinibatchData] | None:
+        if type(self).next_minibatch is not MinibatchSource.next_minibatch:
+            return super()._next_part(size, workers, rank)
+        if (batch := self._batcher.next(size, part=(workers, rank))) is None:
+            return None
+        return self._delivered(batch, self._infos, range(len(self._infos))) if len(batch[1]) else {}
 
     def get_checkpoint_state(self) -> dict[str, Any]:
         """Where the source stands, as plain numbers, lists and dictionaries. Its settings are not included."""

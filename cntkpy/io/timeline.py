@@ -115,6 +115,10 @@ class Timeline(Walk):
             self.cursor = (block := self._after(block)), 0
         self._settle(position)
 
+    def mixed_chunks(self) -> float:
+        window, in_samples, _ = self.shuffling or Shuffling(0)
+        return min(self.chunk_count, window * self.chunk_count / self.sweep_size if in_samples else window)
+
     def nearby_chunks(self, workers: int, rank: int) -> tuple[np.ndarray, float]:
         block, place = self.cursor
         if place == block.count > 0:

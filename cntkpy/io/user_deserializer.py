@@ -112,6 +112,9 @@ class UserCorpus(Corpus):
         key, member = divmod(sequence, 1 << MEMBER_BITS)
         return self._chunk(key).sizes.item(member)
 
+    def sizes_of(self, sequences: np.ndarray) -> np.ndarray:
+        return np.array([self.size_of(sequence) for sequence in sequences.tolist()], np.int64)
+
     def retain(self, chunks: np.ndarray) -> None:
         kept = {*chunks.tolist(), *(self._last_pieces >> MEMBER_BITS).tolist()}
         self._loaded = {key: chunk for key, chunk in self._loaded.items() if key in kept}

@@ -16,6 +16,7 @@ from cntkpy.io.columns import SampleShelf, columns_of
 from cntkpy.io.corpus import offsets_of, whole_number
 from cntkpy.io.minibatch import FULL_DATA_SWEEP, INFINITELY_REPEAT, MinibatchData, Source
 from cntkpy.io.streams import StreamInformation
+from cntkpy.io.walk import even_part
 
 
 class UserMinibatchSource(Source):
@@ -97,8 +98,8 @@ class MinibatchSourceFromData(UserMinibatchSource):
             raise ValueError("data_streams needs at least one entry: name=data or name=(data, type)")
         described = dict(_described(name, number, entry) for number, (name, entry) in enumerate(data_streams.items()))
         self._infos = list(described)
-        self._columns, sizes = columns_of(described, self._infos)
-        self._count = len(sizes)
+        self._columns, self._sizes = columns_of(described, self._infos)
+        self._count = len(self._sizes)
         if not self._count:
             raise ValueError("the data has no samples")
         # A minibatch's size is that of its largest stream.
@@ -159,17 +160,29 @@ class MinibatchSourceFromData(UserMinibatchSource):
             sweep_ends += sweep_end
             if first + rank < last:
                 break
-        count = len(range(first + rank, last, workers))
-        if self._can_slice and workers == 1:
+        return self._minibatch(first + rank, last, workers, sweep_ends > 0)
+
+    def _next_part(self, size: int, workers: int, rank: int) -> dict[Any, MinibatchData] | None:
+        if type(self).next_minibatch is not MinibatchSourceFromData.next_minibatch:
+            return super()._next_part(size, workers, rank)
+        if self._has_ended():
+            return None
+        first, last, sweep_end = self._advance(size)
+        own = range(first, last)[even_part(self._sizes[first:last], workers, rank)]
+        return self._minibatch(own.start, own.stop, 1, sweep_end) if own else {}
+
+    def _minibatch(self, first: int, last: int, stride: int, sweep_end: bool) -> dict[StreamInformation, MinibatchData]:
+        count = len(range(first, last, stride))
+        if self._can_slice and stride == 1:
             streams = [Samples(rows[first:last], rows.shape[1:]) for rows, _ in self._columns]  # type: ignore[union-attr,arg-type]
         else:
-            streams = self._shelf.read(np.arange(first + rank, last, workers))
+            streams = self._shelf.read(np.arange(first, last, stride))
         minibatch = {}
         for number, samples in enumerate(streams):
             if self._columns[number].starts is None:
                 samples.lengths = None
             total = count if samples.lengths is None else samples.count
-            minibatch[self._infos[number]] = MinibatchData(Value.from_samples(samples), count, total, sweep_ends > 0)
+            minibatch[self._infos[number]] = MinibatchData(Value.from_samples(samples), count, total, sweep_end)
         return minibatch
 
     def get_checkpoint_state(self) -> dict[str, Any]:

@@ -30,6 +30,17 @@ def _offsets(sizes: np.ndarray) -> memoryview | range:
     return offsets_of(sizes).data
 
 
+def even_part(sizes: np.ndarray, workers: int, rank: int) -> slice:
+    """A worker's run of some sequences: near to an equal number of samples, and not empty if there are enough."""
+    count = len(sizes)
+    if count <= workers or sizes.max() == 1:
+        return slice(-(-count * rank // workers), -(-count * (rank + 1) // workers))
+    ends, ranks = np.cumsum(sizes, dtype=np.int64), np.arange(workers + 1)
+    cuts = (ends - sizes / 2).searchsorted(ranks * (ends[-1] / workers))
+    cuts = np.maximum.accumulate(np.minimum(cuts - ranks, count - workers)) + ranks
+    return slice(cuts[rank], cuts[rank + 1])
+
+
 class _Share(NamedTuple):
     """One worker's sequences in a block. Bisecting a memoryview is several times faster than a call into NumPy."""
 
@@ -101,6 +112,10 @@ class Walk:
     def nearby_chunks(self, workers: int, rank: int) -> tuple[np.ndarray, float]:
         """The chunks that a worker needs here and next, and a position before which that does not change."""
         raise NotImplementedError
+
+    def mixed_chunks(self) -> float:
+        """How many chunks are shuffled together, if workers that pass the same samples can each load their own."""
+        return 0
 
     def _after(self, block: Block) -> Block:
         raise NotImplementedError

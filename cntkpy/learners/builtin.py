@@ -70,7 +70,7 @@ class BuiltinLearner(Learner):
         super().__init__(parameters, rate, options.dict_options.get(self._MINIBATCH_SIZE))
         if not options.gradient_clipping_threshold_per_sample >= 0:
             raise ValueError(f"the clipping threshold cannot be {options.gradient_clipping_threshold_per_sample}")
-        self._rule, self._options = rule, replace(options)
+        self._rule, self._options, self.takes_lookups_by_row = rule, replace(options), rule.is_plain
         self._noise = learning_parameter_schedule(options.gaussian_noise_injection_std_dev)
         noisy = self.parameters if max(self._noise.values) > 0 else ()
         self._generators = {parameter: Storage.holding(Twister(0).state()) for parameter in noisy}
@@ -153,8 +153,7 @@ class BuiltinLearner(Learner):
         targets = [ir.state(storage) for storage in (parameter.storage, *self._state_of(parameter))]
         # CNTK refuses sparse gradients with L2 or without a row update. They are then as dense ones.
         is_by_row = self._rule.row_update and not self._options.l2_regularization_weight
-        # The gradient of `gather` is dense in CNTK. Only plain descent gives the same numbers row by row.
-        terms = sparse_terms(gradient, with_lookups=self._rule.is_plain) if is_by_row else []
+        terms = sparse_terms(gradient, with_lookups=self.takes_lookups_by_row) if is_by_row else []
         owed = None
         if self._rule.idle_decay is not None:
             fresh = Storage.holding(np.ones((terms[0][0].shape[-1], 1), parameter.dtype)) if terms else None

@@ -32,6 +32,8 @@ class Learner(metaclass=ABCMeta):  # noqa: B024
 
     ignored_minibatch_size = IGNORE
     _MINIBATCH_SIZE = "MinibatchSize"
+    # The gradient of `gather` is dense in CNTK. Only plain descent gives the same numbers row by row.
+    takes_lookups_by_row = False
 
     def __init__(self, parameters: Iterable[Parameter], lr_schedule: Any, minibatch_size: int | None = None) -> None:
         self.parameters = tuple([parameters] if isinstance(parameters, Parameter) else parameters)
@@ -121,7 +123,7 @@ class Learner(metaclass=ABCMeta):  # noqa: B024
         if training_sample_count < 1:
             raise ValueError(f"update: the sample count must be positive, not {training_sample_count}")
         bindings, samples = Bindings(), int(training_sample_count)
-        bindings.arrays.update({x: _gradient_array(x, gradient_values.get(x)) for x in self.parameters})
+        bindings.arrays.update({x: gradient_array(x, gradient_values.get(x)) for x in self.parameters})
         if self._updater is None:
             feeds = {parameter: ir.feed(parameter, ir.state(parameter.storage).type) for parameter in self.parameters}
             self._updater = Executable(self.update_roots(feeds))
@@ -145,7 +147,7 @@ class Learner(metaclass=ABCMeta):  # noqa: B024
             self._ready_for = 0
 
 
-def _gradient_array(parameter: Parameter, gradient: Any) -> np.ndarray:
+def gradient_array(parameter: Parameter, gradient: Any) -> np.ndarray:
     if gradient is None:
         raise ValueError(f"update: no gradient for {parameter!r}")
     gradient = gradient.asarray() if hasattr(gradient, "asarray") else gradient

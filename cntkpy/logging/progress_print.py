@@ -111,6 +111,10 @@ class ProgressPrinter(ProgressWriter):
     def on_write_test_update(self, samples: Span, updates: Span, aggregate_metric: Span) -> None:
         self._print_update("Evaluation ", samples, updates, None, aggregate_metric)
 
+    def on_write_distributed_sync_update(self, samples: Span, updates: Span, aggregate_metric: Span) -> None:
+        syncs, count = updates[1] - updates[0], samples[1] - samples[0]
+        self._print(f"Distributed training: #Syncs elapsed = {syncs}, #Samples elapsed = {count}")
+
     def on_training_update_end(self) -> None:
         if self.gen_heartbeat and time.monotonic() > self._last_heartbeat + _HEARTBEAT_SECONDS:
             self._last_heartbeat = time.monotonic()

@@ -75,6 +75,7 @@ class ProgressWriter:
         distributed_first: int = 0,
     ) -> None:
         self._training_tally, self._test_tally = Tally(freq, first), Tally(test_freq, test_first)
+        self._sync_tally = Tally(distributed_freq, distributed_first)
 
     def __disown__(self) -> None:
         """Subclasses that were written for CNTK call this to keep themselves alive. Here that takes nothing."""
@@ -94,6 +95,13 @@ class ProgressWriter:
     def update_test(self, samples: int, metric: float, is_cumulative: bool = False) -> None:
         if spans := self._test_tally.add(samples, 0.0, metric, is_cumulative):
             self.on_write_test_update(spans[0], spans[1], spans[3])
+
+    def update_distributed_sync(self, samples: int, has_exchanged: bool) -> None:
+        """Count a minibatch of several workers, after which they may have exchanged gradients or models."""
+        if not has_exchanged:
+            self._sync_tally.samples += samples
+        elif spans := self._sync_tally.add(samples, 0.0, 0.0):
+            self.on_write_distributed_sync_update(spans[0], spans[1], spans[3])
 
     def summarize_training(self) -> None:
         self.on_write_training_summary(*self._training_tally.summary())
@@ -119,7 +127,7 @@ class ProgressWriter:
         """Each argument is a total at the previous report and now."""
 
     def on_write_distributed_sync_update(self, samples: Span, updates: Span, aggregate_metric: Span) -> None:
-        """Workers have exchanged their models, which a single worker never does."""
+        """Workers have exchanged gradients or models `distributed_freq` times. The arguments are as above."""
 
     def on_write_training_summary(
         self,

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from cntkpy._mpi import ALONE, Group
+from cntkpy.io.corpus import DataError
 from cntkpy.io.minibatch import FULL_DATA_SWEEP, INFINITELY_REPEAT, MinibatchData, Source
 from cntkpy.io.source import MinibatchSource
 from cntkpy.io.user_source import MinibatchSourceFromData
@@ -15,6 +17,7 @@ from cntkpy.train.trainer import DataUnit
 __all__ = ["CheckpointConfig", "CrossValidationConfig", "TestConfig", "minibatch_size_schedule"]
 
 Frequency = int | tuple[int, DataUnit] | None
+_MOST_FAULTY_MINIBATCHES = 10_000
 
 
 def as_frequency(frequency: Frequency) -> tuple[int, DataUnit]:
@@ -70,10 +73,22 @@ class Feeder:
         # The map may have been made for another source with streams of the same names.
         self.streams = {x: source.stream_info(getattr(stream, "name", stream)) for x, stream in streams.items()}
 
-    def next(self, size: int) -> dict[Any, MinibatchData]:
-        if size > 0 and type(self.source) is MinibatchSource:
-            return self.source.next_minibatch(size, self.streams)
-        minibatch = self.source._next_for_worker(size, 1, 0, None) if size > 0 else None
+    def next(self, size: int, group: Group = ALONE) -> dict[Any, MinibatchData] | None:
+        """This worker's part of a minibatch, which may be empty; None once the data has ended for all."""
+        if size <= 0:
+            return None
+        if group.size == 1:
+            if type(self.source) is MinibatchSource:
+                return self.source.next_minibatch(size, self.streams) or None
+            return self._by_input(self.source._next_for_worker(size, 1, 0, None)) or None
+        for _ in range(_MOST_FAULTY_MINIBATCHES):
+            part = self.source._next_part(size, group.size, group.rank)
+            goes_on, has_data = group.meet("the reading of a minibatch", part is not None, bool(part))[:, :2].any(0)
+            if has_data or not goes_on:
+                return self._by_input(part) if has_data else None
+        raise DataError(f"in {_MOST_FAULTY_MINIBATCHES} minibatches in a row, every sequence had a fault")
+
+    def _by_input(self, minibatch: Any) -> dict[Any, MinibatchData]:
         return {variable: minibatch[stream] for variable, stream in self.streams.items()} if minibatch else {}
 
     def require_end(self, role: str) -> None:

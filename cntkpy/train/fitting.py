@@ -6,6 +6,7 @@ from typing import Any
 
 from cntkpy._graph.function import Function
 from cntkpy._graph.record import Record
+from cntkpy._mpi import ALONE, world
 from cntkpy.eval.evaluator import Evaluator, listed
 from cntkpy.io.minibatch import Source
 from cntkpy.logging.progress_writer import ProgressWriter, Span, mean_over
@@ -105,9 +106,12 @@ def test(
     streams: Any,
     model_inputs_to_streams: Mapping[Any, Any] | None,
     callbacks: Any,
+    distributed: bool,
 ) -> Record:
     source, inputs = source_of(data, _input_map(criterion, streams, model_inputs_to_streams), criterion, repeats=False)
     feeder, outputs = Feeder(source, inputs, minibatch_size), criterion.outputs
     feeder.require_end("Test")
-    metric, samples, _ = run_test(Evaluator(outputs[len(outputs) > 1], callbacks), feeder)
+    metric, samples, _ = run_test(
+        Evaluator(outputs[len(outputs) > 1], callbacks), feeder, world() if distributed else ALONE
+    )
     return Record(metric=metric, samples=samples)

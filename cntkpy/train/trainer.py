@@ -19,13 +19,14 @@ from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.runner import Runner, Variant, present
 from cntkpy._graph.variables import Variable
 from cntkpy._graph.walk import DELAYS
-from cntkpy._runtime.executable import output_node
+from cntkpy._runtime.executable import Bindings, output_node
 from cntkpy._runtime.values import Value
 from cntkpy.eval.evaluator import Evaluator, as_function, counted_rows, counted_variable, listed
 from cntkpy.io.minibatch import MinibatchData
 from cntkpy.learners import Learner
 from cntkpy.ops import reduce_sum
 from cntkpy.train import checkpoints
+from cntkpy.train.teamwork import team_of
 
 __all__ = ["DataUnit", "Trainer"]
 
@@ -50,6 +51,15 @@ class _Layout(NamedTuple):
 
     rows: ir.Rows | None
     shares: list[tuple[Learner, slice]]
+
+
+class Step(NamedTuple):
+    """A minibatch that is bound to its plan, for which the learners are ready."""
+
+    runner: Runner
+    variant: Variant
+    bindings: Bindings
+    samples: int
 
 
 class _Shortcut(NamedTuple):
@@ -121,6 +131,7 @@ class Trainer(Evaluator):
         self.previous_minibatch_sample_count = 0
         for learner in self.parameter_learners:
             learner.add_progress_writers(self._writers)
+        self._team = team_of(self)
 
     def print_node_timing(self) -> None:
         """As `Function.print_node_timing`, for the loss and the metric."""
@@ -157,6 +168,7 @@ class Trainer(Evaluator):
         """Take one step and return True; or False if the minibatch is empty or every learning rate is 0.
 
         `arguments` are as for `Function.eval`. With `outputs`, a dictionary of their values before the step follows.
+        With distributed learners, each worker gives its share, and the minibatch is empty only if all shares are.
         """
         if device is not None:
             resolve_device(device)
@@ -177,11 +189,22 @@ class Trainer(Evaluator):
         return self._step(arguments, variables_in(outputs) if outputs else (), is_sweep_end)
 
     def _step(self, arguments: Any, wanted: tuple[Variable, ...], is_sweep_end: bool | None) -> Any:
-        learners = self.parameter_learners
-        runner = self._runner(wanted, learners) if wanted else self._main_runner
-        if type(arguments) is dict and not arguments and runner.inputs:
-            self.previous_minibatch_sample_count = 0
-            return (False, {}) if wanted else False
+        is_sweep_end = _ends_sweep(arguments) if is_sweep_end is None else is_sweep_end
+        if self._team and self._team.is_parallel:
+            is_updated, values = self._team.step(arguments, wanted, is_sweep_end)
+        elif type(arguments) is dict and not arguments and self._runner(wanted, self.parameter_learners).inputs:
+            is_updated, values, self.previous_minibatch_sample_count = False, {}, 0
+        else:
+            step = self._prepared(arguments, wanted, self.parameter_learners)
+            results = self._run(step)
+            if step.runner is self._main_runner and not self._sums and not self._team:
+                self._shortcut = self._shortcut_for(step.runner, step.variant)
+            is_updated = self._finish(step.samples, is_sweep_end, results, step.variant.detail.shares)
+            values = self._outputs(step, wanted, results) if wanted else {}
+        return (is_updated, values) if wanted else is_updated
+
+    def _prepared(self, arguments: Any, wanted: tuple[Variable, ...], learners: tuple[Learner, ...]) -> Step:
+        runner = self._runner(wanted, learners)
         runner.carried = self._carried
         variant, bindings = runner.bind(arguments)
         samples = bindings.counts[variant.detail.rows]
@@ -192,17 +215,17 @@ class Trainer(Evaluator):
             variant, bindings = runner.bind(arguments)
         for learner in active:
             bindings.arrays.update(learner.feeds)
-        results = runner.run(variant, bindings)
-        self._carried = runner.carried
-        if runner is self._main_runner and not self._sums:
-            self._shortcut = self._shortcut_for(runner, variant)
-        is_sweep_end = _ends_sweep(arguments) if is_sweep_end is None else is_sweep_end
-        is_updated = self._finish(samples, is_sweep_end, results, variant.detail.shares)
-        if not wanted:
-            return is_updated
+        return Step(runner, variant, bindings, samples)
+
+    def _run(self, step: Step) -> list[np.ndarray]:
+        results = step.runner.run(step.variant, step.bindings)
+        self._carried = step.runner.carried
+        return results
+
+    def _outputs(self, step: Step, wanted: tuple[Variable, ...], results: list[np.ndarray]) -> dict[Variable, Any]:
         first = len(self._criteria)
-        values = zip(wanted, variant.types[first:], results[first:], strict=False)
-        return is_updated, {variable: present(variable, type, array, bindings) for variable, type, array in values}
+        values = zip(wanted, step.variant.types[first:], results[first:], strict=False)
+        return {variable: present(variable, type, array, step.bindings) for variable, type, array in values}
 
     def _shortcut_for(self, runner: Runner, variant: Variant) -> _Shortcut | None:
         feeds = {key: array for learner in self.parameter_learners for key, array in learner.feeds.items()}
@@ -215,13 +238,17 @@ class Trainer(Evaluator):
     def _finish(
         self, samples: int, is_sweep_end: bool, results: list[np.ndarray], shares: list[tuple[Learner, slice]]
     ) -> bool:
-        self._sums, self.previous_minibatch_sample_count, is_updated = results, samples, not samples
+        is_updated = not samples
         for learner, share in shares:
             is_updated |= learner.end_minibatch(samples, is_sweep_end, results[share])
-        for writer in self._writers:
-            metric = results[1].item() if len(self._criteria) > 1 else 0.0
-            writer.update_training(samples, results[0].item(), metric, self.is_cumulative)
+        self._record(samples, results)
         return is_updated
+
+    def _record(self, samples: int, sums: list[np.ndarray]) -> None:
+        self._sums, self.previous_minibatch_sample_count = sums, samples
+        for writer in self._writers:
+            metric = sums[1].item() if len(self._criteria) > 1 else 0.0
+            writer.update_training(samples, sums[0].item(), metric, self.is_cumulative)
 
     def _previous_average(self, criterion: int) -> float:
         if not self.previous_minibatch_sample_count:
@@ -275,7 +302,8 @@ class Trainer(Evaluator):
     ) -> None:
         """Write the model to `filename`, and the learners' state with your own to `filename` + ".ckp".
 
-        If the save fails or is cut off, the previous checkpoint of that name stays usable.
+        If the save fails or is cut off, the previous checkpoint of that name stays usable. With distributed
+        learners, all workers call this, and worker 0 writes.
 
         >>> x, w = C.input_variable(1), C.parameter(1)
         >>> trainer = C.Trainer(None, x * w, C.sgd([w], 1))
@@ -284,25 +312,37 @@ class Trainer(Evaluator):
         >>> trainer.restore_from_checkpoint("run"), w.value.tolist()
         ({'epoch': 3}, [0.0])
         """
+        (self._team.save if self._team else self._save)(os.fspath(filename), external_state or {})
+
+    def _carried_state(self) -> dict[str, np.ndarray]:
+        return {str(i): self._carried[x] for i, x in enumerate(self._delays()) if x in self._carried}
+
+    def _save(self, path: str, external: Mapping[str, Any], of_workers: Mapping[str, Any] | None = None) -> None:
         state = {
             "Version": 1,
             "Learners": [learner.create_checkpoint() for learner in self.parameter_learners],
-            "ExternalState": dict(external_state or {}),
+            "ExternalState": dict(external),
             "DistributedState": {},
-            "CarriedState": {str(i): self._carried[x] for i, x in enumerate(self._delays()) if x in self._carried},
+            "CarriedState": self._carried_state(),
+            **(of_workers or {}),
         }
-        checkpoints.save(os.fspath(filename), self._saved_function(), state)
+        checkpoints.save(path, self._saved_function(), state)
 
     def restore_from_checkpoint(self, filename: str | os.PathLike[str]) -> dict[str, Any]:
         """Go back to a checkpoint of a trainer like this one, and return its external state.
 
-        If it does not fit, or cannot be read, nothing changes.
+        If it does not fit, or cannot be read, nothing changes. Each worker gets its own external state if they are as
+        many as saved it, and otherwise that of worker 0.
         """
-        model_file, state_file = checkpoints.files_of(os.fspath(filename))
+        return (self._team.restore if self._team else self._restore)(os.fspath(filename))
+
+    def _restore(self, path: str) -> dict[str, Any]:
+        model_file, state_file = checkpoints.files_of(path)
         state, learners = dictionary.load(state_file), self.parameter_learners
         before = [learner.create_checkpoint() for learner in learners]
         try:
             with checkpoints.blaming(state_file):
+                state = self._team.own_state(state) if self._team else state
                 if len(state["Learners"]) != len(learners):
                     raise ValueError(f"it has {len(state['Learners'])} learners, and this trainer {len(learners)}")
                 external, arrays = checkpoints.plain(dict(state["ExternalState"])), dict(state.get("CarriedState", {}))
@@ -318,4 +358,6 @@ class Trainer(Evaluator):
                 learner.restore_from_checkpoint(saved)
             raise
         self._carried = carried
+        if self._team:
+            self._team.go_on_from(state)
         return external

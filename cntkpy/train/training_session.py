@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._mpi import ALONE, Group
 from cntkpy.debugging.profiler import enable_profiler
 from cntkpy.eval.evaluator import Evaluator
 from cntkpy.train import checkpoints
@@ -37,12 +38,14 @@ __all__ = [
 _SOURCE_KEY = "TrainingMinibatchSource"
 
 
-def run_test(evaluator: Evaluator, feeder: Feeder, max_samples: int | None = None) -> tuple[float, int, int]:
+def run_test(
+    evaluator: Evaluator, feeder: Feeder, group: Group, max_samples: int | None = None
+) -> tuple[float, int, int]:
     """Measure until the source ends, and write a summary. Gives the mean metric, the samples and the minibatches."""
     total, samples, minibatches, limit = 0.0, 0, 0, sys.maxsize if max_samples is None else int(max_samples)
     with evaluator.accumulators.set_aside():
-        while minibatch := feeder.next(min(int(feeder.sizes[samples]), limit - samples)):
-            metric, count = evaluator.measure(minibatch)
+        while (minibatch := feeder.next(min(int(feeder.sizes[samples]), limit - samples), group)) is not None:
+            metric, count = evaluator.measure(minibatch, distributed=group.size > 1)
             samples, minibatches = samples + count, minibatches + 1
             total = metric * samples if evaluator.is_cumulative else total + metric
         evaluator.summarize_test_progress()
@@ -82,6 +85,7 @@ class TrainingSession:
             raise ValueError("a training session needs a trainer and a minibatch source")
         source, streams = source_of(mb_source, model_inputs_to_streams, trainer.loss_function, repeats=True)
         self._trainer, self._feeder = trainer, Feeder(source, streams, mb_size)
+        self._team, self._group = trainer._team, trainer._team.group if trainer._team else ALONE
         self._max_samples = sys.maxsize if max_samples is None else int(max_samples)
         self._saving, self._validation = (
             checkpoint_config or CheckpointConfig(None),
@@ -109,34 +113,52 @@ class TrainingSession:
     def train(self, device: DeviceDescriptor | None = None) -> None:
         """Train until the data ends, `max_samples` is reached, every learning rate is 0 or a callback says stop."""
         resolve_device(device)
-        trainer, saving = self._trainer, self._saving
-        if saving.filename:
-            Path(saving.filename).parent.mkdir(parents=True, exist_ok=True)
-            if saving.restore and (latest := _latest_checkpoint(saving.filename)):
-                print(f"Restoring training session from the checkpoint '{latest}'", file=sys.stderr)
-                self.restore_from_checkpoint(latest)
+        trainer, saving, group = self._trainer, self._saving, self._group
+        if saving.filename and (latest := group.on_main("the start of a session", self._checkpoint_to_resume)):
+            self.restore_from_checkpoint(latest)
         for each in self._periodic:
             each.done_at = trainer.total_number_of_units_seen(each.unit)
         start = trainer.total_number_of_samples_seen
         trainer.accumulators.reset()
         self._loop()
+        self._unite()
         if trainer.total_number_of_samples_seen != start:
             for each in self._periodic:
                 if (count := trainer.total_number_of_units_seen(each.unit)) != each.done_at:
                     each.run(count)
-        if saving.frequency[0] and not (checkpoints.exists(saving.filename) and self._is_saved(start)):
+        if saving.frequency[0] and not group.on_main("the end of a session", lambda: self._is_saved(start)):
             self._write_checkpoint(saving.filename)
         if self._test_feeder:
-            run_test(trainer, self._test_feeder)
+            run_test(trainer, self._test_feeder, group)
+
+    def _checkpoint_to_resume(self) -> str | None:
+        Path(self._saving.filename).parent.mkdir(parents=True, exist_ok=True)
+        if latest := _latest_checkpoint(self._saving.filename) if self._saving.restore else None:
+            print(f"Restoring training session from the checkpoint '{latest}'", file=sys.stderr)
+        return latest
 
     def _is_saved(self, start: int) -> bool:
-        return self._trainer.total_number_of_samples_seen in (start, self._saved_at)
+        is_unchanged = self._trainer.total_number_of_samples_seen in (start, self._saved_at)
+        return is_unchanged and checkpoints.exists(self._saving.filename)
+
+    def _unite(self) -> None:
+        if self._team:
+            self._team.unite("a pause in training")
+
+    def _next_minibatch(self, room: int) -> dict[Any, Any] | None:
+        """During a warm start, each worker reads all of it."""
+        if self._team and self._team.is_parallel:
+            return self._feeder.next(min(self.get_minibatch_size() * self._team.size_factor, room), self._group)
+        return self._feeder.next(min(self.get_minibatch_size(), room))
 
     def _loop(self) -> None:
         trainer, goes_on = self._trainer, True
         by_samples = [each for each in self._periodic if each.unit is DataUnit.sample]
         samples, due = trainer.total_number_of_samples_seen, 0
-        while goes_on and (minibatch := self._feeder.next(min(self.get_minibatch_size(), self._max_samples - samples))):
+        # One worker's wish to stop holds for all.
+        while not self._group.any("the end of a minibatch", not goes_on):
+            if (minibatch := self._next_minibatch(self._max_samples - samples)) is None:
+                break
             self.on_minibatch_start()
             goes_on = trainer.train_minibatch(minibatch)
             goes_on &= self.on_minibatch_end() is not False
@@ -165,11 +187,12 @@ class TrainingSession:
         self._trainer.summarize_training_progress()
 
     def _validate(self, index: int) -> bool:
+        self._unite()
         self.on_cross_validation_start(index)
         feeder, figures = self._validation_feeder, (0.0, 0, 0)
         if feeder:
             position = feeder.source.get_checkpoint_state()
-            figures = run_test(self._trainer, feeder, self._validation.max_samples)
+            figures = run_test(self._trainer, feeder, self._group, self._validation.max_samples)
             feeder.source.restore_from_checkpoint(position)
         verdict = self.on_cross_validation_end(index, *figures)
         return verdict is None or bool(verdict)
@@ -229,7 +252,7 @@ def training_session(
     cv_config: CrossValidationConfig | None = None,
     test_config: TestConfig | None = None,
 ) -> TrainingSession:
-    """A training loop, to be run by its `train` method.
+    """A training loop, to be run by its `train` method. With distributed learners, the workers share each minibatch.
 
     Args:
         mb_source: A minibatch source; or a tuple of arrays in the order of the loss's arguments, with no input map.
