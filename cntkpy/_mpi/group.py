@@ -20,9 +20,8 @@ import numpy as np
 
 Result = TypeVar("Result")
 
-# A worker that has waited this long sleeps between its looks. Before that it only offers its core to others.
-PATIENT_SECONDS = 0.01
-NAP_SECONDS = 1e-4, 2e-3
+SPIN_SECONDS, CROWDED_SECONDS, PATIENT_SECONDS, LONGEST_NAP_SECONDS = 2e-5, 1e-3, 0.02, 2e-3
+_crowded_until = 0.0
 _NUMBERS = 3
 _POOLING, _NO_DUTY = 2**40, np.inf
 
@@ -35,14 +34,23 @@ class Duty(NamedTuple):
 
 
 def wait_until(is_done: Callable[[], bool]) -> None:
-    """MPI's own waiting spins, which starves the workers that are waited for if they share its core."""
+    """MPI's own waiting spins, which starves the workers that are waited for if they share its core.
+
+    This one offers its core between looks. If something takes the offer, the core is crowded, and a sleeper gets it
+    back sooner than one that has yielded.
+    """
+    global _crowded_until
     start = time.perf_counter()
     while not is_done():
-        waited = time.perf_counter() - start
-        if waited < PATIENT_SECONDS:
-            os.sched_yield()
+        now = time.perf_counter()
+        if now < start + SPIN_SECONDS:
+            continue
+        if now < _crowded_until or now > start + PATIENT_SECONDS:
+            time.sleep(min((now - start) / 1000, LONGEST_NAP_SECONDS) + 1e-6)
         else:
-            time.sleep(min(max(waited / 1000, NAP_SECONDS[0]), NAP_SECONDS[1]))
+            os.sched_yield()
+            if time.perf_counter() > now + CROWDED_SECONDS:
+                _crowded_until = time.perf_counter() + PATIENT_SECONDS * 5
 
 
 def flush_output() -> None:
@@ -61,7 +69,8 @@ class Group:
 
     def __init__(self, comm: Any = None) -> None:
         self.comm, self.bytes_sent = comm, 0
-        self.rank, self.size = (0, 1) if comm is None else (comm.rank, comm.size)
+        self.rank: int = 0 if comm is None else comm.rank
+        self.size: int = 1 if comm is None else comm.size
         self.servers: dict[int, Callable[[np.ndarray], Any]] = {_POOLING: self._pool_nothing}
         self.hosts = [platform.node()]
         self.duty_numbers = count()

@@ -83,7 +83,7 @@ class Feeder:
             return self._by_input(self.source._next_for_worker(size, 1, 0, None)) or None
         for _ in range(_MOST_FAULTY_MINIBATCHES):
             part = self.source._next_part(size, group.size, group.rank)
-            goes_on, has_data = group.meet("the reading of a minibatch", part is not None, bool(part))[:, :2].any(0)
+            goes_on, has_data = group.meet("the reading of a minibatch", part is not None, bool(part)).max(0)[:2]
             if has_data or not goes_on:
                 return self._by_input(part) if has_data else None
         raise DataError(f"in {_MOST_FAULTY_MINIBATCHES} minibatches in a row, every sequence had a fault")

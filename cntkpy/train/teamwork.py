@@ -60,7 +60,7 @@ class Team:
         self._blocks = [learner for learner in self._learners if isinstance(learner, BlockMomentumLearner)]
         parallel = [learner for learner in self._learners if learner not in self._blocks]
         self._sender = Sender(group, parallel) if parallel else None
-        self._in_plan = (*listed(self._sender), *self._blocks)
+        self._in_plan: tuple[Any, ...] = (*listed(self._sender), *self._blocks)
         self._function: Function = combine([*listed(trainer.model), *trainer._criteria])
         self._figures = Figures(trainer._criteria, is_training=True)
         flow = flow_of(trainer._criteria, whole_blocks=False)
@@ -176,7 +176,8 @@ class Team:
 
     def save(self, path: str, external: Mapping[str, Any]) -> None:
         """Worker 0 writes. All then go on as they would from the file."""
-        trainer, group, added = self._trainer, self.group, {}
+        trainer, group = self._trainer, self.group
+        added: dict[str, Any] = {}
         self.unite("save_checkpoint")
         with group.unbroken():
             if self._blocks:
@@ -208,7 +209,8 @@ class Team:
 
     def own_state(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """A loaded checkpoint, checked, with this worker's own entries if it is of as many workers as these."""
-        workers, own = state.get("DistributedState", {}), dict(state, CarriedState={})
+        workers = state.get("DistributedState", {})
+        own: dict[str, Any] = dict(state, CarriedState={})
         saved = workers[str(self.group.rank)] if len(workers) == self.group.size else {}
         # CNTK's workers stand at different places in the data, and have no such entry.
         if "CarriedState" in saved.get("internal_worker_state", {}):

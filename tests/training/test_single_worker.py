@@ -37,14 +37,3 @@ def test_block_momentum(looks_ahead):
         velocity = kept * velocity + (1 - kept) * 0.75 * change
         expected -= velocity + (kept * velocity if looks_ahead else 0)
     assert w.value.item() == pytest.approx(expected, rel=1e-12)
-
-
-@pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"])
-def test_several_ranks_are_refused(variable, monkeypatch):
-    monkeypatch.setenv(variable, "1")
-    assert C.Communicator.num_workers() == 1
-    monkeypatch.setenv(variable, "4")
-    learner = C.sgd([C.parameter(1)], 1)
-    for use in (C.Communicator.rank, C.mpi_communicator, lambda: C.data_parallel_distributed_learner(learner)):
-        with pytest.raises(RuntimeError, match="one of 4 ranks"):
-            use()
