@@ -392,7 +392,8 @@ def batch_normalisation_and_draws():
     np.testing.assert_allclose(mean.value, np.concatenate(shares).mean(axis=0), atol=1e-5)
     # A share of one sample has no variance.
     trainer.train_minibatch(shares[rank][: 1 + rank])
-    assert np.isfinite(scores := normalised.eval(shares[0])).all()
+    scores = normalised.eval(shares[0])
+    assert np.isfinite(scores).all()
     assert_same_everywhere(scores)
     assert_same_everywhere(outputs[common.output])
     assert len(set(everyone.gather(outputs[mask.output][0].tobytes()))) == workers
