@@ -41,6 +41,7 @@ class Scanner:
     ids: Ids
     faults: list[_Fault]
     line: int
+    def __init__(self, ids: Ids, with_words: bool, sizing_field: bytes, tolerance: int) -> None: ...
     def scan(self, file: int, offset: int, stop: int, line: int) -> None: ...
 
 class Indexer(Scanner):

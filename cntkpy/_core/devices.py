@@ -27,9 +27,11 @@ class DeviceDescriptor:
     name: str = ""
 
     def type(self) -> DeviceKind:
+        """Whether it is the CPU or a GPU."""
         return self.kind
 
     def id(self) -> int:
+        """Its number among the devices of its kind, from 0."""
         return self.index
 
     def is_locked(self) -> bool:

@@ -1,8 +1,11 @@
+from typing import final
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 MOST_DERIVED_STEPS: int
 
+@final
 class Packing:
     lengths: np.ndarray
     batch_size: int

@@ -1,12 +1,14 @@
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
 from cntkpy._core.executor import Plan
 
+@final
 class Port:
     def __init__(self, dtype: np.dtype, shape: tuple[int, ...], is_dynamic: bool, is_sparse: bool) -> None: ...
 
+@final
 class Route:
     def __init__(
         self,
@@ -18,6 +20,7 @@ class Route:
         state: list[np.ndarray],
     ) -> None: ...
 
+@final
 class Stream:
     state: list[np.ndarray] | None
     busy: bool

@@ -37,51 +37,63 @@ class Axis:
 
     @property
     def is_static_axis(self) -> bool:
+        """Whether it is an axis of a sample."""
         return self._index not in (_DYNAMIC, _UNKNOWN_DYNAMIC, _ALL)
 
     @property
     def is_batch_axis(self) -> bool:
+        """Whether it runs along a minibatch."""
         return self == BATCH_AXIS
 
     @property
     def is_sequence_axis(self) -> bool:
+        """Whether it runs along the steps of a sequence."""
         return self._index == _DYNAMIC and self.is_ordered
 
     def static_axis_index(self, checked: bool = True) -> int:
+        """Its place in a sample's shape. With `checked`, other axes raise ValueError."""
         if checked and not self.is_static_axis:
             raise ValueError(f"{self!r} is not a static axis")
         return self._index
 
     @staticmethod
     def default_dynamic_axis() -> "Axis":
+        """The sequence axis that inputs share unless they are given another."""
         return SEQUENCE_AXIS
 
     @staticmethod
     def default_batch_axis() -> "Axis":
+        """The axis along the samples or sequences of a minibatch."""
         return BATCH_AXIS
 
     @staticmethod
     def all_static_axes() -> "Axis":
+        """For reductions: every axis of a sample."""
         return ALL_STATIC_AXES
 
     @staticmethod
     def all_axes() -> "Axis":
+        """For reductions: every static and dynamic axis."""
         return ALL_AXES
 
     @staticmethod
     def new_leading_axis() -> "Axis":
+        """For `splice`: a new axis in front of a sample's own."""
         return NEW_LEADING_AXIS
 
     @staticmethod
     def default_input_variable_dynamic_axes() -> tuple["Axis", ...]:
+        """The batch axis and the default sequence axis."""
         return BATCH_AXIS, SEQUENCE_AXIS
 
     @staticmethod
     def unknown_dynamic_axes() -> tuple["Axis", ...]:
+        """The dynamic axes of a placeholder, until it is replaced."""
         return UNKNOWN_AXES
 
     @staticmethod
     def new_unique_dynamic_axis(name: str) -> "Axis":
+        """A sequence axis that equals no other; its name starts with `name`."""
         return Axis(f"{name}{next(_unique_numbers)}")
 
     def __eq__(self, other: object) -> bool:

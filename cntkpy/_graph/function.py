@@ -81,6 +81,7 @@ class Function(Structure):
 
     @staticmethod
     def of_call(call: Call, is_composite: bool = True, signature: Iterable[Variable] | None = None) -> "Function":
+        """For cntkpy's own modules: the function whose root is `call`."""
         function = object.__new__(Function)
         function._call, function._is_composite = call, is_composite
         function._signature = None if signature is None else tuple(signature)

@@ -46,6 +46,7 @@ class Structure(Operators):
         return labelled(self.name, f"{kind}({arguments}) -> {f'Tuple[{results}]' if self.outputs[1:] else results}")
 
     def as_string(self) -> str:
+        """The same as `repr`."""
         return repr(self)
 
     def __getattr__(self, name: str) -> Any:
@@ -66,6 +67,7 @@ class Structure(Operators):
 
     @property
     def name(self) -> str:
+        """The name that its last node was given, or ""."""
         return self._call.name
 
     @name.setter
@@ -74,10 +76,12 @@ class Structure(Operators):
 
     @property
     def uid(self) -> str:
+        """An identifier that is unique in its graph, as names need not be."""
         return "CompositeFunction" * self._is_composite + self._call.uid
 
     @property
     def op_name(self) -> str:
+        """The operation of a primitive function, such as "Times"; see `root_function`."""
         return "CompositeFunctionOpName" if self._is_composite else self._call.op_name
 
     @property
@@ -109,14 +113,17 @@ class Structure(Operators):
 
     @property
     def is_composite(self) -> bool:
+        """Whether it stands for its whole graph rather than for its last node."""
         return self._is_composite
 
     @property
     def is_primitive(self) -> bool:
+        """Whether it stands for one node, as `root_function` does."""
         return not self._is_composite
 
     @property
     def is_block(self) -> bool:
+        """Whether it is one node that wraps a graph, as a layer is."""
         return self.is_primitive and self._call.body is not None
 
     @property
@@ -141,10 +148,12 @@ class Structure(Operators):
 
     @property
     def outputs(self) -> tuple[Variable, ...]:
+        """The variables that it computes."""
         return self._call.outputs
 
     @property
     def output(self) -> Variable:
+        """Its one output. RuntimeError if it has several."""
         outputs = self._call.outputs
         if len(outputs) != 1:
             raise RuntimeError(f"the function has {len(outputs)} outputs; choose one of `outputs`")
@@ -152,6 +161,7 @@ class Structure(Operators):
 
     @property
     def type(self) -> DeclaredType:
+        """The type of its one output."""
         return self.output.type
 
     def _inputs(self, stored_order: bool = False) -> list[Variable]:
@@ -163,6 +173,7 @@ class Structure(Operators):
 
     @property
     def inputs(self) -> tuple[Variable, ...]:
+        """A primitive's operands, or all the leaves of a composite: arguments, parameters and constants."""
         return tuple(self._inputs())
 
     @property
@@ -178,14 +189,17 @@ class Structure(Operators):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
+        """The parameters that the outputs depend on, as a learner takes them."""
         return tuple(x for x in self._inputs(stored_order=True) if isinstance(x, Parameter))
 
     @property
     def constants(self) -> tuple[Constant, ...]:
+        """The constants that the outputs depend on."""
         return tuple(x for x in self._inputs(stored_order=True) if isinstance(x, Constant))
 
     @property
     def placeholders(self) -> tuple[Variable, ...]:
+        """The arguments that have yet to be replaced."""
         return tuple(x for x in self.arguments if x.is_placeholder)
 
     def find_all_with_name(self, name: str, depth: int = 0) -> list[Any]:

@@ -104,6 +104,7 @@ class UserFunction(Function):
 
     @property
     def name(self) -> str:
+        """The name that it was given, or ""."""
         return self._given_name if self._bound_call is None else self._bound_call.name
 
     @name.setter

@@ -114,48 +114,60 @@ class Variable(Operators):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one sample, without the dynamic axes."""
         return self._type.shape
 
     @property
     def dtype(self) -> Any:
+        """The NumPy type of its elements."""
         return self._type.dtype
 
     @property
     def dynamic_axes(self) -> tuple[Axis, ...]:
+        """Empty, or the batch axis, or the batch axis and a sequence axis."""
         return self._type.dynamic_axes
 
     @property
     def is_sparse(self) -> bool:
+        """Whether its values are sparse."""
         return self._type.is_sparse
 
     @property
     def needs_gradient(self) -> bool:
+        """Whether gradients flow back to it."""
         return self._type.needs_gradient
 
     def has_batch_axis(self) -> bool:
+        """Whether it has a value for each sample or sequence of a minibatch."""
         return BATCH_AXIS in self.dynamic_axes
 
     def has_sequence_axis(self) -> bool:
+        """Whether it has a value for each step of a sequence."""
         return len(self.dynamic_axes) > 1
 
     @property
     def is_input(self) -> bool:
+        """Whether it is fed with data."""
         return self.kind == "Input"
 
     @property
     def is_output(self) -> bool:
+        """Whether a function computes it."""
         return self.kind == "Output"
 
     @property
     def is_placeholder(self) -> bool:
+        """Whether it stands in for a variable that is given later."""
         return self.kind == "Placeholder"
 
     @property
     def is_parameter(self) -> bool:
+        """Whether it holds a value that learners change."""
         return self.kind == "Parameter"
 
     @property
     def is_constant(self) -> bool:
+        """Whether it holds a value that no learner changes."""
         return self.kind == "Constant"
 
     @property
@@ -166,11 +178,13 @@ class Variable(Operators):
         return late.Function.of_call(self.call, is_composite=False)
 
     def as_parameter(self) -> "Parameter":
+        """Itself, if it is a parameter; otherwise TypeError."""
         if not isinstance(self, Parameter):
             raise TypeError(f"{self!r} is not a parameter")
         return self
 
     def as_constant(self) -> "Constant":
+        """Itself, if it is a constant; otherwise TypeError."""
         if not isinstance(self, Constant):
             raise TypeError(f"{self!r} is not a constant")
         return self
@@ -180,6 +194,7 @@ class Variable(Operators):
         return late.combine([self]).eval(*args, **kwargs)
 
     def __repr__(self) -> str:
+        """Its kind, name, dynamic axes and shape."""
         marks = {BATCH_AXIS: "#", SEQUENCE_AXIS: "*", UNKNOWN_AXES[0]: "???"}
         axes = ", ".join(marks.get(axis, axis.name) for axis in self.dynamic_axes)
         sizes = " x ".join({-1: "?", -2: "???", -3: "*"}.get(size, str(size)) for size in self.shape)
@@ -229,6 +244,7 @@ class StoredVariable(Variable):
 
     @property
     def storage(self) -> Storage:
+        """For cntkpy's own modules: the memory that plans read and write. Users have `value`."""
         if self._storage is None:
             if InferredDimension in self.shape:
                 raise ValueError(f"{self!r} has no value until its inferred sizes are known: apply it to an input")
@@ -259,9 +275,11 @@ class StoredVariable(Variable):
         self.__dict__.setdefault("_storage", Storage(shape, self.dtype)).assign(array)
 
     def set_value(self, value: Any) -> None:
+        """The same as assigning to `value`."""
         self.value = value
 
     def asarray(self) -> np.ndarray:
+        """The same as reading `value`."""
         return self.value
 
     def copied(self, kind: "builtins.type[StoredVariable]") -> "StoredVariable":

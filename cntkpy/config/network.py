@@ -96,6 +96,7 @@ class Network:
 
     @property
     def variables(self) -> list[Variable]:
+        """Every variable that has a name in the network, once."""
         return list({variable: None for group in self.names.values() for variable in group})
 
     @property

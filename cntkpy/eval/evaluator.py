@@ -60,6 +60,7 @@ class Evaluator:
         self.is_cumulative = bool(self.accumulators) and not metrics[0].dynamic_axes
 
     def progress_writers(self) -> list[ProgressWriter]:
+        """The writers that get its results."""
         return list(self._writers)
 
     def print_node_timing(self) -> None:

@@ -37,6 +37,7 @@ class VariableLayout(NamedTuple):
 
     @classmethod
     def of(cls, variable: Variable) -> "VariableLayout":
+        """The layout of a variable; one without a name goes by its uid."""
         size = prod(variable.shape) if min(variable.shape, default=1) > 0 else None
         return cls(variable.name or variable.uid, np.dtype(variable.dtype), variable.is_sparse, size, variable.shape)
 
@@ -61,4 +62,5 @@ class VariableSchema(list[VariableLayout]):
 
     @property
     def names(self) -> list[str]:
+        """The names of the entries, in order."""
         return [layout.name for layout in self]

@@ -53,6 +53,7 @@ class CTFDeserializer(Deserializer):
         check_streams(self.stream_infos(np.dtype(np.float32)))
 
     def stream_infos(self, dtype: np.dtype) -> list[StreamInformation]:
+        """Its streams, when their values are read as `dtype`."""
         return [
             StreamInformation(
                 name,

@@ -35,12 +35,12 @@ class MinibatchData:
         self.num_samples = num_samples
         self.sweep_end = sweep_end
 
-    end_of_sweep = property(lambda self: self.sweep_end)
-    number_of_samples = property(lambda self: self.num_samples)
-    number_of_sequences = property(lambda self: self.num_sequences)
-    shape = property(lambda self: self.data.shape)
-    mask = property(lambda self: self.data.mask)
-    is_sparse = property(lambda self: self.data.is_sparse)
+    end_of_sweep = property(lambda self: self.sweep_end, doc="Whether a sweep ends in this minibatch.")
+    number_of_samples = property(lambda self: self.num_samples, doc="The same as `num_samples`.")
+    number_of_sequences = property(lambda self: self.num_sequences, doc="The same as `num_sequences`.")
+    shape = property(lambda self: self.data.shape, doc="Sequences x steps x the shape of a sample.")
+    mask = property(lambda self: self.data.mask, doc="For each step: 2 at a start, 1 within a sequence, 0 in padding.")
+    is_sparse = property(lambda self: self.data.is_sparse, doc="Whether the data is sparse.")
 
     def asarray(self) -> Any:
         """The samples as one array, with zeros after the shorter sequences."""
@@ -57,6 +57,7 @@ class MinibatchData:
         return self.num_sequences
 
     def __repr__(self) -> str:
+        """Its shape and counts."""
         shape = " x ".join(map(str, self.shape))
         return f"MinibatchData(data=Value([{shape}]), samples={self.num_samples}, seqs={self.num_sequences})"
 

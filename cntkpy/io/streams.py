@@ -76,11 +76,11 @@ class StreamConfiguration:
     stream_alias: str = ""
     defines_mb_size: bool = False
 
-    m_stream_name = property(lambda self: self.name)
-    m_dim = property(lambda self: self.dim)
-    m_is_sparse = property(lambda self: self.is_sparse)
-    m_stream_alias = property(lambda self: self.stream_alias)
-    m_defines_mb_size = property(lambda self: self.defines_mb_size)
+    m_stream_name = property(lambda self: self.name, doc="CNTK's name for `name`.")
+    m_dim = property(lambda self: self.dim, doc="CNTK's name for `dim`.")
+    m_is_sparse = property(lambda self: self.is_sparse, doc="CNTK's name for `is_sparse`.")
+    m_stream_alias = property(lambda self: self.stream_alias, doc="CNTK's name for `stream_alias`.")
+    m_defines_mb_size = property(lambda self: self.defines_mb_size, doc="CNTK's name for `defines_mb_size`.")
 
 
 def named_definitions(streams: dict[str, Any] | Iterable[StreamConfiguration]) -> dict[str, Any]:
@@ -135,9 +135,9 @@ class StreamInformation:
         return prod(self.sample_shape)
 
     # CNTK's numbers for formats and types.
-    m_storage_format = property(lambda self: int(self.is_sparse))
-    m_element_type = property(lambda self: 2 if self.dtype == np.float64 else 1)
-    m_sample_layout = property(lambda self: self.sample_shape)
+    m_storage_format = property(lambda self: int(self.is_sparse), doc="0 for dense, 1 for sparse.")
+    m_element_type = property(lambda self: 2 if self.dtype == np.float64 else 1, doc="1 for float32, 2 for float64.")
+    m_sample_layout = property(lambda self: self.sample_shape, doc="CNTK's name for `sample_shape`.")
     m_is_binary = False
 
     def _identity(self) -> tuple[Any, ...]:
@@ -150,6 +150,7 @@ class StreamInformation:
         return hash(self.name)
 
     def __repr__(self) -> str:
+        """Its name and shape."""
         return f"{self.name}([{' x '.join(map(str, self.sample_shape))}])"
 
     as_string = __repr__

@@ -66,6 +66,7 @@ class Learner(metaclass=ABCMeta):  # noqa: B024
         return self._minibatch_size == IGNORE
 
     def current_value(self, schedule: Schedule) -> float:
+        """What a schedule gives after the samples and sweeps that this learner has seen."""
         return schedule.current(self.total_number_of_samples_seen, self.total_number_of_sweeps_seen)
 
     def learning_rate(self) -> float:

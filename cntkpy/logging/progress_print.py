@@ -172,26 +172,32 @@ class ProgressPrinter(ProgressWriter):
         return self.reset_start()
 
     # What `update` has been given since the epoch's start, and since the last line.
-    epochs = property(lambda self: self._fed.summaries)
-    total_updates = property(lambda self: self._fed.all_updates)
-    updates_since_start = property(lambda self: self._fed.updates)
-    samples_since_start = property(lambda self: self._fed.samples)
-    loss_since_start = property(lambda self: self._fed.loss)
-    metric_since_start = property(lambda self: self._fed.metric)
-    samples_since_last = property(lambda self: self._fed.samples - self._fed.reported[0])
-    loss_since_last = property(lambda self: self._fed.loss - self._fed.reported[2])
-    metric_since_last = property(lambda self: self._fed.metric - self._fed.reported[3])
+    epochs = property(lambda self: self._fed.summaries, doc="Calls of `epoch_summary`.")
+    total_updates = property(lambda self: self._fed.all_updates, doc="Calls of `update`.")
+    updates_since_start = property(lambda self: self._fed.updates, doc="Calls of `update` in this epoch.")
+    samples_since_start = property(lambda self: self._fed.samples, doc="In this epoch.")
+    loss_since_start = property(lambda self: self._fed.loss, doc="Summed over this epoch.")
+    metric_since_start = property(lambda self: self._fed.metric, doc="Summed over this epoch.")
+    samples_since_last = property(lambda self: self._fed.samples - self._fed.reported[0], doc="Since the last line.")
+    loss_since_last = property(lambda self: self._fed.loss - self._fed.reported[2], doc="Summed since the last line.")
+    metric_since_last = property(
+        lambda self: self._fed.metric - self._fed.reported[3], doc="Summed since the last line."
+    )
 
     def avg_loss_since_start(self) -> float:
+        """The mean loss given to `update` in this epoch."""
         return mean_over(self._fed.loss, self._fed.samples)
 
     def avg_metric_since_start(self) -> float:
+        """The mean metric given to `update` in this epoch."""
         return mean_over(self._fed.metric, self._fed.samples)
 
     def avg_loss_since_last(self) -> float:
+        """The mean loss given to `update` since its last line."""
         return mean_over(self.loss_since_last, self.samples_since_last)
 
     def avg_metric_since_last(self) -> float:
+        """The mean metric given to `update` since its last line."""
         return mean_over(self.metric_since_last, self.samples_since_last)
 
     def reset_start(self) -> tuple[float, float, int]:

@@ -81,9 +81,11 @@ class ProgressWriter:
         """Subclasses that were written for CNTK call this to keep themselves alive. Here that takes nothing."""
 
     def total_training_updates(self) -> int:
+        """The training minibatches that it has been told of, over all summaries."""
         return self._training_tally.all_updates
 
     def total_test_updates(self) -> int:
+        """The test minibatches that it has been told of, over all summaries."""
         return self._test_tally.all_updates
 
     def update_training(self, samples: int, loss: float, metric: float, is_cumulative: bool = False) -> None:
@@ -93,6 +95,7 @@ class ProgressWriter:
         self.on_training_update_end()
 
     def update_test(self, samples: int, metric: float, is_cumulative: bool = False) -> None:
+        """Count a test minibatch, and call `on_write_test_update` if that is due."""
         if spans := self._test_tally.add(samples, 0.0, metric, is_cumulative):
             self.on_write_test_update(spans[0], spans[1], spans[3])
 
@@ -104,10 +107,12 @@ class ProgressWriter:
             self.on_write_distributed_sync_update(spans[0], spans[1], spans[3])
 
     def summarize_training(self) -> None:
+        """End an epoch: call `on_write_training_summary`, and start the totals afresh."""
         self.on_write_training_summary(*self._training_tally.summary())
         self._training_tally.restart()
 
     def summarize_test(self) -> None:
+        """End a test: call `on_write_test_summary`, and start the totals afresh."""
         samples, updates, summaries, _, metric, milliseconds = self._test_tally.summary()
         self._test_tally.restart()
         self.on_write_test_summary(samples, updates, summaries, metric, milliseconds)

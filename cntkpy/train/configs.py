@@ -149,6 +149,7 @@ class TestConfig:
         self.minibatch_size = minibatch_size_schedule(1 if size is None else size)
 
     def feeder(self, training_streams: Mapping[Any, Any]) -> Feeder | None:
+        """For the session: what delivers the test's minibatches, or None without a source."""
         source = self.minibatch_source
         return None if source is None else Feeder(source, self.streams or training_streams, self.minibatch_size)
 

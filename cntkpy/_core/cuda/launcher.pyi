@@ -1,6 +1,9 @@
+from typing import final
+
 from cntkpy._core.cuda.memory import Memory
 from cntkpy._core.devices import DeviceDescriptor
 
+@final
 class Gpu(Memory):
     @property
     def device(self) -> DeviceDescriptor: ...

@@ -88,6 +88,7 @@ class DataReaderBase:
         raise self._missing("start_minibatch_loop")
 
     def supports_distributed_mb_read(self) -> bool:
+        """Whether `start_distributed_minibatch_loop` can give a worker its own share."""
         return False
 
     def start_distributed_minibatch_loop(
@@ -114,6 +115,7 @@ class DataReaderBase:
             yield inputs
 
     def is_legacy_reader(self) -> bool:
+        """Whether it is one of CNTK's older readers, whose `data_end` has a meaning."""
         return True
 
     def get_current_sample_position(self) -> int:
@@ -125,6 +127,7 @@ class DataReaderBase:
         self.seed = seed
 
     def set_num_parallel_sequences(self, count: int) -> None:
+        """Ask for this many lanes in the minibatches of the next loop."""
         self.requested_num_parallel_sequences = count
 
     def get_num_parallel_sequences_for_fixing_bptt_mode(self) -> int:
@@ -158,9 +161,11 @@ class DataReaderBase:
         raise self._missing("get_minibatch_4se")
 
     def get_hmm_data(self) -> HmmSet:
+        """The hidden Markov models of sequence training."""
         raise self._missing("get_hmm_data")
 
     def can_read_for(self, node_name: str) -> bool:
+        """Whether it has a stream of this name."""
         return any(info.name == node_name for info in self.stream_infos())
 
     def init_proposals(self, inputs: Inputs) -> None:

@@ -80,6 +80,7 @@ class DataReader(DataReaderBase):
 
     @property
     def readers(self) -> list[DataReaderBase]:
+        """The readers that it forwards to, in order."""
         if not self._readers:
             raise RuntimeError("the reader has been destroyed")
         return self._readers

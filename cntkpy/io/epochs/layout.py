@@ -67,10 +67,12 @@ class MBLayout:
         self._ids, self._placement = ids, placement
 
     def copy_from(self, other: "MBLayout") -> None:
+        """Become equal to `other`."""
         self._lengths, self._ids, self._placement = other._lengths, other._ids, other._placement
 
     @property
     def placement(self) -> Placement:
+        """For cntkpy's own modules: each sequence's lane and steps. Users have `sequences`."""
         # Feeding a minibatch to a network does not need this, so it waits until someone asks.
         if self._placement is None:
             self._placement = Placement.packed(self._lengths)
@@ -78,10 +80,12 @@ class MBLayout:
 
     @property
     def num_parallel_sequences(self) -> int:
+        """The number of lanes."""
         return self.placement.lanes_in_all
 
     @property
     def num_time_steps(self) -> int:
+        """The length of a lane."""
         return self.placement.steps
 
     @property
