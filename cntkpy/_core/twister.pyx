@@ -7,6 +7,11 @@ import numpy as np
 include "distributions.pxi"
 
 
+def ziggurat():
+    """The right edges of its layers, and the heights of the bell there."""
+    return edges, heights
+
+
 cdef class Twister:
     """mt19937_64, seeded with one integer."""
 

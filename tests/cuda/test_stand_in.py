@@ -8,9 +8,6 @@ from ctypes import byref, c_float, c_size_t, c_void_p
 
 import numpy as np
 import pytest
-
-pytest.importorskip("cuda.bindings")
-
 import stand_in
 
 KERNELS = """

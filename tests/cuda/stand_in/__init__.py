@@ -14,10 +14,14 @@ import re
 import shlex
 import subprocess
 import tempfile
-from importlib import import_module
 from importlib.metadata import distribution
 from pathlib import Path
 
+from cntkpy._core.cuda import libraries
+from cntkpy._core.cuda.libraries import translate as _translate_by_nvrtc
+
+# NVRTC must compile each kernel for these before it is run here. An empty list makes a first run three times as quick.
+ARCHITECTURES = [int(name) for name in os.environ.get("CNTKPY_TEST_ARCHITECTURES", "80 90").split()]
 HERE = Path(__file__).parent
 CACHE = Path(tempfile.gettempdir(), f"cntkpy-stand-in-{os.getuid()}")
 COMPILER = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++17", "-fPIC", "-pipe"]
@@ -57,7 +61,6 @@ def library():
     return path
 
 
-@functools.cache
 def compile(source):
     """What `cuModuleLoadData` takes here, in place of NVRTC's output."""
     kernels = "".join(f"STAND_IN_KERNEL({name}, {bounds or 1024})\n" for bounds, name in KERNEL.findall(source))
@@ -72,11 +75,18 @@ def compile(source):
     return _built(source, build).encode() + b"\0"
 
 
+@functools.cache
+def _translate(source, architecture):
+    for known in ARCHITECTURES:
+        _translate_by_nvrtc(source, known)
+    return compile(source)
+
+
 def install():
     """Have cntkpy use the stand-in. This must come before its first use of a GPU."""
-    libraries = import_module("cntkpy._core.cuda.libraries")
+    os.environ.setdefault("CNTKPY_CACHE", str(CACHE))
     libraries.open_library = lambda name: ctypes.CDLL(library())
-    libraries.translate = lambda source, architecture: compile(source)
+    libraries.translate = _translate
 
 
 def _control(name, result, *arguments):

@@ -127,7 +127,8 @@ static cublasStatus_t multiply(
                 for (int64_t p = 0; p < k; p++)
                     for (int64_t i = 0; i < m; i++) sums[i] += double(left[p * m + i]) * right[j * k + p];
                 T* column = C + batch * c_stride + j * ldc;
-                for (int64_t i = 0; i < m; i++) column[i] = (alpha ? alpha * sums[i] : 0) + (beta ? beta * column[i] : 0);
+                for (int64_t i = 0; i < m; i++)
+                    column[i] = (alpha ? alpha * sums[i] : 0) + (beta ? beta * column[i] : 0);
             }
         }
     };
@@ -146,7 +147,8 @@ static cublasStatus_t multiply(
         const T* A, I lda, long long a, const T* B, I ldb, long long b, const T* beta, T* C, I ldc, long long c,     \
         I count                                                                                                      \
     ) {                                                                                                              \
-        return multiply(__func__, handle, transa, transb, m, n, k, alpha, A, lda, a, B, ldb, b, beta, C, ldc, c, count); \
+        auto name = __func__;                                                                                        \
+        return multiply(name, handle, transa, transb, m, n, k, alpha, A, lda, a, B, ldb, b, beta, C, ldc, c, count); \
     }
 
 PRODUCTS(cublasSgemm_v2, cublasSgemmStridedBatched, float, int)

@@ -131,7 +131,9 @@ static Work on_live_memory(std::vector<const void*> addresses, size_t bytes, Wor
     };
 }
 
-static CUresult copy(const char* name, Side to, void* target, Side from, const void* source, size_t bytes, CUstream stream) {
+static CUresult copy(
+    const char* name, Side to, void* target, Side from, const void* source, size_t bytes, CUstream stream
+) {
     ENTER_AS(name);
     CHECK(find_stream(&stream));
     if (!bytes) return CUDA_SUCCESS;

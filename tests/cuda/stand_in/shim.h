@@ -63,7 +63,10 @@ static inline To stand_in_cast(From value) {
     return both.to;
 }
 
-static inline unsigned stand_in_lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }
+static inline unsigned stand_in_lane() {
+    return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
+}
+
 static inline void __syncwarp(unsigned mask = ~0u) { stand_in_warp_barrier(mask); }
 static inline unsigned __ballot_sync(unsigned mask, int vote) { return stand_in_exchange(mask, vote != 0, 32); }
 static inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
@@ -161,7 +164,9 @@ static inline int __popc(unsigned x) { return __builtin_popcount(x); }
 static inline int __ffs(int x) { return __builtin_ffs(x); }
 static inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 static inline unsigned __umulhi(unsigned x, unsigned y) { return (unsigned long long)x * y >> 32; }
-static inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) { return (__uint128_t)x * y >> 64; }
+static inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) {
+    return (__uint128_t)x * y >> 64;
+}
 
 template <class T>
 static inline T __ldg(const T* address) {

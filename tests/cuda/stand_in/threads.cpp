@@ -131,7 +131,8 @@ void run_grid(CUfunction launched, Size grid, Size block, size_t shared_bytes, v
     CUmodule module = launched->module;
     if (idle.size() < 1024) {  // at first, and after a fault
         idle.clear(), runnable.clear(), at_barrier.clear(), votes = 0;
-        for (unsigned i = 0; i < 1024; i++) fibres[i].started = false, fibre_of[i] = nullptr, idle.push_back(fibres + i);
+        for (unsigned i = 0; i < 1024; i++)
+            fibres[i].started = false, fibre_of[i] = nullptr, idle.push_back(fibres + i);
     }
     function = launched, arguments = given, fenced = false, launch_epoch = ++epoch;
     backwards = !backwards;  // results must not depend on the order of threads or blocks
@@ -186,8 +187,8 @@ static bool races(uint64_t stamp, bool is_shared) {
 }
 
 static void check(const char* address, size_t size, size_t alignment, bool write, bool atomic = false) {
-    if (size_t(address - fibre->stack) < STACK_BYTES || size_t(address - (char*)&stand_in_place) < sizeof stand_in_place)
-        return;
+    if (size_t(address - fibre->stack) < STACK_BYTES) return;
+    if (size_t(address - (char*)&stand_in_place) < sizeof stand_in_place) return;
     if (size_t(address) % alignment) fault(CUDA_ERROR_MISALIGNED_ADDRESS, "a misaligned access", address);
     Allocation* found = nullptr;
     for (Allocation* shared : {&static_shared, &dynamic_shared})
