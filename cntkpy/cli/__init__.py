@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from cntkpy.cli import convert, data, demo, inspect, run
-from cntkpy.cli.commands import add_commands
+from cntkpy.cli.commands import Version, add_commands
 
 COMMANDS = {"convert": convert, "data": data, "demo": demo, "inspect": inspect, "run": run}
 _CONFIG_HELP = """Given key=value arguments, it runs a CNTK config, as the cntk executable did:
@@ -25,6 +25,7 @@ def _run(arguments: Sequence[str]) -> int:
         epilog=_CONFIG_HELP,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--version", action=Version, nargs=0, help="print the package's version and exit")
     add_commands(parser, COMMANDS)
     options = parser.parse_args(arguments)
     return options.run(options) or 0

@@ -5,6 +5,16 @@ from collections.abc import Mapping
 from types import ModuleType
 
 
+class Version(argparse.Action):
+    """Looks the version up only when it is asked for, since that takes longer than some commands."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+        from importlib.metadata import version
+
+        print("cntkpy", version("cntkpy"))
+        parser.exit()
+
+
 def add_commands(parser: argparse.ArgumentParser, modules: Mapping[str, ModuleType]) -> None:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in modules.items():
