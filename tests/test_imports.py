@@ -2,6 +2,9 @@
 
 import ast
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -47,3 +50,10 @@ def test_nothing_imports_from_above(part):
         if RANKS.get(other, len(LAYERS)) > RANKS[part]
     ]
     assert not upward
+
+
+def test_the_uncompiled_source_says_what_to_do(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "cntkpy", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    program = "import sys; sys.path.insert(0, ''); import cntkpy"
+    result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert "pip install -e ." in result.stderr.splitlines()[-1]

@@ -8,7 +8,7 @@ from types import ModuleType
 class Version(argparse.Action):
     """Looks the version up only when it is asked for, since that takes longer than some commands."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         from importlib.metadata import version
 
         print("cntkpy", version("cntkpy"))
