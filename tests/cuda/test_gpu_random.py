@@ -5,6 +5,7 @@ import pytest
 from comparing import assert_agrees, noise
 
 import cntkpy as C
+from cntkpy._core.devices import on_device
 
 
 @pytest.mark.parametrize("count", [1, 312, 1001])
@@ -43,3 +44,9 @@ def test_sampling(gpu, classes, count, duplicates):
 def test_sampling_refuses_bad_weights(gpu, weights, complaint):
     with pytest.raises(ValueError, match=complaint):
         C.random_sample(np.float32(weights), 2, False, seed=1).eval(device=gpu)
+
+
+def test_the_cpu_carries_on_where_the_gpu_stopped(gpu):
+    mixed, plain = (C.random.normal(5, seed=3) + C.random.uniform(5, seed=4) for _ in range(2))
+    for device in (gpu, C.cpu(), gpu, gpu, gpu, gpu, C.cpu()):
+        np.testing.assert_allclose(on_device(device, mixed.eval), plain.eval(), atol=1e-6)
