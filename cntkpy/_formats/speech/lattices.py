@@ -62,7 +62,8 @@ def _bits(words: np.ndarray, low: int, count: int) -> np.ndarray:
 
 def _arrays(data: bytes, version: int) -> list[np.ndarray]:
     arrays, position = [], _HEADER.size
-    for tag, element in zip(_TAGS[version], (np.dtype("<u2"), _EDGE_TYPES[version], np.dtype("<u4")), strict=True):
+    elements: list[np.dtype] = [np.dtype("<u2"), _EDGE_TYPES[version], np.dtype("<u4")]
+    for tag, element in zip(_TAGS[version], elements, strict=True):
         count = int.from_bytes(data[position + 4 : position + 8], "little")
         end = position + 8 + count * element.itemsize
         _require(
