@@ -20,6 +20,7 @@ cdef struct ConvolutionJob:
     Py_ssize_t pixels, terms, outputs, group_inputs, group_outputs, group_strips, strips
     Py_ssize_t parts  # of the pixels. The threads that share a part split the strips, or the gradient's terms.
     bint lanewise
+    bint is_far  # the result is too large for L2, so it is fetched ahead
 
 cdef struct Strip:
     Py_ssize_t input, column, width
@@ -34,6 +35,7 @@ cdef Py_ssize_t plan_convolution(
     describe_patches(&job.patches, image, <Window*>&call.options[FIRST_WINDOW], job.group_inputs)
     cdef Py_ssize_t groups = image.shape[image.rank - 1] // job.group_inputs
     job.pixels, job.terms = image.rows * job.patches.sample_pixels, weights.size // job.outputs
+    job.is_far = elements(&call.operands[0]) * sizeof(real) > NEAR_BYTES // 2
     job.lanewise = job.group_inputs == 1 and 1 < groups == job.outputs
     groups = 1 if job.lanewise else groups
     job.group_outputs = job.outputs // groups
@@ -91,6 +93,10 @@ cdef void multiply_strip(
         t.d += step if t.d != NULL else 0
         t.gate += step if t.gate != NULL else 0
         height = tile_height(rows, tiles, vectors)
+        if job.is_far:
+            prefetch_matrix(t.c + height * t.c_row, t.c_row, tallest, width, True)
+            if t.d != NULL and t.d != t.c:
+                prefetch_matrix(t.d + height * t.c_row, t.c_row, tallest, width)
         if job.lanewise:
             multiply_vectors(&t, height, vectors, LANEWISE)
         else:

@@ -81,7 +81,7 @@ cdef int map_kernel(const Call* call, Team* team) noexcept nogil:
     if size * sizeof(real) >= LEAST_UNCACHED_BYTES and space.shape[last] >= BLOCK_SIZE // 4 and not transposed:
         for i in range(call.options[RESULT_COUNT]):
             space.uncached |= <uint32_t>(space.strides[last][i] == 1 and not is_input(call, i)) << i
-    job.transposes = transposed and is_copy(call) and space.strides[last][0] == 1 and space.shape[last] >= LANES
+    job.transposes = transposed and is_copy(call) and space.strides[last][0] == 1
     if job.transposes:
         job.block.columns = min(space.shape[last], <Py_ssize_t>TRANSPOSED_COLUMNS)
         job.block.rows = TRANSPOSED_COLUMNS // job.block.columns * 16

@@ -161,6 +161,11 @@ cdef void copy_matrix(
                     source_column,
                 )
         return
+    if columns < min(rows, 8):
+        for column in range(columns):
+            for row in range(rows):
+                target[row * target_row + column] = source[row * source_row + column * source_column]
+        return
     for row in range(rows):
         for column in range(columns):
             target[row * target_row + column] = source[row * source_row + column * source_column]
