@@ -375,10 +375,15 @@ def as_variable(operand: Any, dtype: Any = None) -> Variable:
 
 def variables_in(items: Any) -> tuple[Variable, ...]:
     """The distinct variables of a variable, a function, a collection of those, or None."""
-    listed: Any = [items] if isinstance(items, Operators) else () if items is None else items
-    if wrong := [item for item in listed if not isinstance(item, Operators)]:
-        raise TypeError(f"expected variables or functions, got {wrong[0]!r}")
-    return tuple(dict.fromkeys(x for item in listed for x in (item.outputs if isinstance(item, Function) else [item])))
+    found: dict[Variable, None] = {}
+    for item in [items] if isinstance(items, Operators) else () if items is None else items:
+        if isinstance(item, Variable):
+            found[item] = None
+        elif isinstance(item, Function):
+            found.update(dict.fromkeys(item.outputs))
+        else:
+            raise TypeError(f"expected variables or functions, got {item!r}")
+    return tuple(found)
 
 
 def _variable_map(substitutions: Mapping[Any, Any]) -> dict[Variable, Variable]:

@@ -44,6 +44,8 @@ class Runner:
             raise ValueError(f"the function cannot run until its placeholders are replaced: {unbound}")
         self.inputs = {leaf: rows_of(leaf.dynamic_axes) for leaf in leaves if leaf.is_input}
         self.open_inputs = [x for x in self.inputs if min(x.shape, default=1) < 0]
+        batched = [x for x, rows in self.inputs.items() if rows == ir.BATCH and not x.is_sparse]
+        self.plain_inputs = {x: (x.shape, np.dtype(x.dtype), len(x.shape) + 1) for x in batched}
         self.variants: dict[Key, Variant] = {}
         self.steps: dict[Key, Step] = {}
         self.carried: dict[Variable, np.ndarray] = {}
@@ -77,7 +79,10 @@ class Runner:
             data, starts = arguments[variable], all_starts
             if type(data) is tuple and len(data) == 2 and ir.is_sequence(rows):
                 data, starts = data
-            samples = samples_for(variable, data, starts)
+            if starts is None and _is_as_wanted(data, self.plain_inputs.get(variable)):
+                samples = Samples(data, data.shape[1:])
+            else:
+                samples = samples_for(variable, data, starts)
             bindings.add(variable, rows, samples)
             if variable in self.open_inputs:
                 shapes[variable] = samples.shape
@@ -114,6 +119,13 @@ class Runner:
             }
             del results[count:]
         return results
+
+
+def _is_as_wanted(data: Any, form: object) -> bool:
+    """Whether the data is an array that needs no conversion, which would cost more than a small plan."""
+    if type(data) is not np.ndarray or (data.shape[1:], data.dtype, data.ndim) != form:
+        return False
+    return data.flags.carray and len(data) > 0
 
 
 def present(variable: Variable, type: ir.Type, array: np.ndarray, bindings: Bindings, as_numpy: bool = True) -> Any:
