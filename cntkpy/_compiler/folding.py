@@ -22,10 +22,20 @@ def fold(roots: Sequence[ir.Node]) -> list[ir.Node]:
     return ir.rewrite(roots, rule)
 
 
-def _is_one(node: ir.Node) -> bool:
+def _viewed(node: ir.Node) -> ir.Node:
     while node.op.kind is ir.Kind.VIEW:
         node = node.inputs[0]
-    return node.op is LITERAL and node.options["text"] == "1.0"
+    return node
+
+
+def _is_one(node: ir.Node) -> bool:
+    return _viewed(node).op is LITERAL and _viewed(node).options["text"] == "1.0"
+
+
+def _is_deviation(node: ir.Node) -> bool:
+    """Whether it is a root plus a number. Nobody expects an exact quotient by that."""
+    terms = [_viewed(x).op for x in _viewed(node).inputs]
+    return _viewed(node).op.name == "sum" and terms[0].name == "sqrt" and terms[1].kind is ir.Kind.LEAF
 
 
 def _log_sum(x: ir.Node, axes: tuple[int, ...], over_rows: bool) -> ir.Node:
@@ -40,6 +50,8 @@ def _simplified(node: ir.Node) -> ir.Node:
         for factor, other in (node.inputs, node.inputs[::-1]):
             if _is_one(factor):
                 return ir.broadcast(other, node.shape, node.rows)
+    if node.op.name == "elementwise_quotient" and node.inputs[1].size < node.size and _is_deviation(node.inputs[1]):
+        return node.inputs[0] * ir.scalar.reciprocal(node.inputs[1])
     if node.op is REDUCE and node.options["fold"] == "log_sum":
         return _log_sum(node.inputs[0], node.options["axes"], node.options["over_rows"])
     if node.op.kind is not ir.Kind.VIEW:

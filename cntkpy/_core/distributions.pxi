@@ -44,8 +44,8 @@ cdef inline double sign_of(uint64_t word) noexcept nogil:
     return 2 * <int>(word & 1) - 1  # a branch here would be mispredicted half the time
 
 
-cdef inline double place_in_layer(uint64_t word) noexcept nogil:
-    return edges[layer_of(word)] * (<int64_t>((word & ~<uint64_t>2048) >> 8) * (256 / 18446744073709551616.0))
+cdef inline double share_of_layer(uint64_t word) noexcept nogil:
+    return <int64_t>((word & ~<uint64_t>2048) >> 8) * (256 / 18446744073709551616.0)
 
 
 cdef double gaussian_from(uint64_t word, TwisterState* state) noexcept nogil:
@@ -53,7 +53,7 @@ cdef double gaussian_from(uint64_t word, TwisterState* state) noexcept nogil:
     cdef int layer
     cdef double x
     while True:
-        layer, x = layer_of(word), place_in_layer(word)
+        layer, x = layer_of(word), edges[layer_of(word)] * share_of_layer(word)
         if x < edges[layer + 1]:
             return sign_of(word) * x
         while layer == 0:

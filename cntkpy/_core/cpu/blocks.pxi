@@ -133,14 +133,19 @@ cdef inline Block block_for(const Space* space) noexcept nogil:
 
 
 cdef inline void locate(
-    real** origins, const Space* space, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t index, Py_ssize_t count
+    real** origins, const Space* space, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t index, Py_ssize_t count,
+    Py_ssize_t* positions=NULL,
 ) noexcept nogil:
     """Move each origin to the element numbered `index` along the axes from `first` to `stop`."""
     cdef Py_ssize_t i, position
+    for i in range(first, stop if positions != NULL else 0):
+        positions[i] = 0
     while stop > first and index:
         stop -= 1
         position = index % space.shape[stop]
         index //= space.shape[stop]
+        if positions != NULL:
+            positions[stop] = position
         for i in range(count):
             origins[i] += position * space.strides[stop][i]
 

@@ -2,7 +2,7 @@
 
 from libc.math cimport log1p
 
-from cntkpy._core.twister cimport TwisterState, next_bits, next_words, tempered
+from cntkpy._core.twister cimport TWISTER_WORDS, TwisterState, next_bits, next_words, tempered
 
 include "../distributions.pxi"
 
@@ -35,22 +35,29 @@ cdef inline void fill_uniform(real* target, Py_ssize_t left, TwisterState* state
 
 cdef inline void fill_normal(real* target, Py_ssize_t left, TwisterState* state) noexcept nogil:
     cdef const uint64_t* words
-    cdef uint64_t word
+    cdef uint64_t word, first
+    cdef double[TWISTER_WORDS] shares
+    cdef int64_t[TWISTER_WORDS] layers
     cdef double x
     cdef Py_ssize_t i, count
     while left > 0:
-        count = left
+        count, first = left, state.drawn
         words = next_words(state, &count)
         for i in range(count):
             word = tempered(words[i])
-            x = place_in_layer(word)
-            if x >= edges[layer_of(word) + 1]:
-                # This number needs further draws, so the words after it go back.
-                state.drawn -= count - (i + 1)
-                count, target[i] = i + 1, <real>gaussian_from(word, state)
-                break
-            target[i] = <real>(sign_of(word) * x)
-        target, left = target + count, left - count
+            shares[i], layers[i] = sign_of(word) * share_of_layer(word), layer_of(word)
+        i = 0
+        while i < count:
+            x = edges[layers[i]] * shares[i]
+            if fabs(x) >= edges[layers[i] + 1]:
+                # This number takes further words for itself, perhaps beyond these.
+                state.drawn = first + i + 1
+                target[0] = <real>gaussian_from(tempered(words[i]), state)
+                i = state.drawn - first
+            else:
+                target[0], i = <real>x, i + 1
+            target, left = target + 1, left - 1
+        state.drawn = first + i
 
 
 cdef int draw_kernel(const Call* call, Team* team) noexcept nogil:

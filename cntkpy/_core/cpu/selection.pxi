@@ -124,18 +124,42 @@ cdef inline void sift_down(Ranked* heap, Py_ssize_t count, Py_ssize_t place, Ran
     heap[place] = item
 
 
+cdef inline real least_of_top(const real* scores, Py_ssize_t width, Py_ssize_t count) noexcept nogil:
+    """A score that at least `count` reach, and not many more: that of the `count`th among the highest of each lane."""
+    cdef vec[2] tops, reached
+    cdef vec part
+    cdef Py_ssize_t i = 0, j
+    tops[0] = tops[1] = splat(-INFINITY)
+    reached[0] = reached[1] = zero
+    while i + 2 * LANES <= width:
+        for j in range(2):
+            part = load(scores + i + j * LANES)
+            tops[j] = when(lt(tops[j], part), part, tops[j])
+        i += 2 * LANES
+    for i in range(2 * LANES):
+        for j in range(2):
+            reached[j] = reached[j] + truth(le(tops[j], splat((<real*>tops)[i])))
+    for j in range(2):
+        tops[j] = when(le(splat(count), reached[j]), tops[j], splat(-INFINITY))
+    return across(larger, larger(tops[0], tops[1]))
+
+
 cdef void top_k_line(real* result, const real* scores, Py_ssize_t width, Ranked* heap, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i, start = count
-    cdef real lowest
-    for i in range(count - 1, -1, -1):
-        sift_down(heap, count, i, ranked(scores[i], i))
-    lowest = scores[heap[0].position]
+    cdef Py_ssize_t i, start = 0, missing = count
+    cdef real least = least_of_top(scores, width, count)
+    cdef uint32_t candidates
     while start < width:
-        if across(plus, truth(le(load_scores(scores + start, width - start), splat(lowest)))) < LANES:
-            for i in range(start, min(width, start + LANES)):
-                if not scores[i] <= lowest and is_lower(heap[0], ranked(scores[i], i)):
-                    sift_down(heap, count, 0, ranked(scores[i], i))
-                    lowest = scores[heap[0].position]
+        candidates = ~lanes_below(load_up_to(scores + start, width - start), splat(least))
+        candidates &= (1U << min(width - start, <Py_ssize_t>LANES)) - 1
+        while candidates:
+            i = start + lowest_set(candidates)
+            candidates &= candidates - 1
+            if missing:
+                missing -= 1
+                sift_down(heap, count, missing, ranked(scores[i], i))
+            elif is_lower(heap[0], ranked(scores[i], i)):
+                sift_down(heap, count, 0, ranked(scores[i], i))
+                least = scores[heap[0].position] if scores[heap[0].position] > least else least
         start += LANES
     for i in range(count - 1, -1, -1):
         result[i] = <real>heap[0].position

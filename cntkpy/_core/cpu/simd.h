@@ -77,6 +77,19 @@ SIMD bool turns_back(const void* data) {
 template <size_t... i> SIMD bits lane_numbers(std::index_sequence<i...>) { return bits{i...}; }
 SIMD bits first_lanes(int count) { return (bits)(lane_numbers(all_lanes()) < (lane_bits)count); }
 
+// A bit for each lane in which a < b.
+SIMD unsigned lanes_below(vec a, vec b) {
+#if defined(__AVX512F__) && REAL_BITS == 32
+    return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ);
+#elif defined(__AVX2__) && !defined(__AVX512F__)
+    return TYPED(_mm256_movemask)((vec)lt(a, b));
+#else
+    unsigned found = 0;
+    for (int i = 0; i < LANES; i++) found |= (a[i] < b[i]) << i;
+    return found;
+#endif
+}
+
 SIMD vec load(const real* from) { vec v; memcpy(&v, from, sizeof v); return v; }
 SIMD void store(real* to, vec v) { memcpy(to, &v, sizeof v); }
 

@@ -22,6 +22,8 @@ cdef extern from "cpu/simd.h" nogil:
     bits eq(vec, vec)
     bits ne(vec, vec)
     bits first_lanes(int)
+    unsigned lanes_below(vec, vec)
+    int lowest_set "__builtin_ctz"(unsigned)
     vec when(bits, vec, vec)
     vec truth(bits)
     vec load(const real*)

@@ -32,9 +32,16 @@ cdef inline vec load_scores(const real* scores, Py_ssize_t left) noexcept nogil:
     return load(scores) if left >= LANES else when(first_lanes(left), load_first(scores, left), splat(-INFINITY))
 
 
+cdef inline vec larger_of_two(const real* scores) noexcept nogil:
+    return larger(load(scores), load(scores + LANES))
+
+
 cdef inline real highest_score(const real* scores, Py_ssize_t width) noexcept nogil:
     cdef vec top = splat(-INFINITY)
     cdef Py_ssize_t i = 0
+    while i + 4 * LANES <= width:
+        top = larger(top, larger(larger_of_two(scores + i), larger_of_two(scores + i + 2 * LANES)))
+        i += 4 * LANES
     while i < width:
         top = larger(top, load_scores(scores + i, width - i))
         i += LANES
@@ -45,24 +52,32 @@ cdef inline real sum_exponentials(real* target, const real* scores, real top, Py
     """The sum of exp(scores - top). The terms go to `target` unless it is NULL."""
     cdef double total = 0
     cdef vec terms, partial = zero
-    cdef Py_ssize_t i = 0
-    while i < width:
+    cdef Py_ssize_t i = 0, stop, whole = width - <size_t>width % LANES
+    while i < whole:
+        total += across(plus, partial) if i else 0
+        partial, stop = zero, min(whole, i + FOLDS_BEFORE_FLUSH * LANES)
+        while i < stop:
+            # There is time to fetch the next line.
+            prefetch(scores + width + i)
+            terms = exponential(load(scores + i) - splat(top))
+            if target != NULL:
+                store(target + i, terms)
+            partial = partial + terms
+            i += LANES
+    if i < width:
         terms = exponential(load_scores(scores + i, width - i) - splat(top))
         if target != NULL:
-            store_up_to(target + i, terms, width - i)
+            store_first(target + i, terms, width - i)
         partial = partial + terms
-        i += LANES
-        if i % (FOLDS_BEFORE_FLUSH * LANES) == 0:
-            total += across(plus, partial)
-            partial = zero
     return <real>(total + across(plus, partial))
 
 
 cdef inline void scale_line(real* target, real scale, Py_ssize_t width) noexcept nogil:
     cdef Py_ssize_t i = 0
-    while i < width:
-        store_up_to(target + i, load_up_to(target + i, width - i) * splat(scale), width - i)
+    while i + LANES <= width:
+        store(target + i, load(target + i) * splat(scale))
         i += LANES
+    store_first(target + i, load_first(target + i, width - i) * splat(scale), width - i)
 
 
 cdef void softmax_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
