@@ -125,3 +125,8 @@ def test_samples_follow_weights_that_change():
 def test_bad_arguments(make, complaint):
     with pytest.raises(ValueError, match=complaint):
         make().eval()
+
+
+def test_normal_numbers_drawn_in_blocks_are_those_drawn_one_by_one(cpu_level):
+    noise = C.random.normal(10_002, np.float64, seed=5)
+    np.testing.assert_array_equal(np.ravel([noise.eval(), noise.eval()]), Twister(5).normal(20_004))

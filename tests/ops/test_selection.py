@@ -118,3 +118,15 @@ def test_only_stored_values_can_be_assigned_to():
         C.assign(w, C.input_variable(2))
     with pytest.raises(ValueError, match="only a parameter or a constant"):
         C.assign(w + 1, w).eval()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_top_k_of_lines_with_infinities_and_nan(cpu_level, dtype):
+    random = np.random.default_rng(0)
+    for width, k in [(31, 31), (33, 8), (64, 32), (100, 10), (100, 33), (700, 17)]:
+        scores = random.normal(size=(40, width)).astype(dtype)
+        scores[:5].sort()
+        for value, shares in (-np.inf, [0, 0.5, 0.99]), (np.inf, [0, 0, 0.1]), (np.nan, [0, 0, 0.02, 0.9]):
+            scores[random.random(scores.shape) < random.choice(shares, (40, 1))] = value
+        expected = np.lexsort((-np.nan_to_num(scores), ~np.isnan(scores)))[:, :k]
+        assert np.array_equal(C.top_k(C.input_variable(width, dtype), k).outputs[1].eval(scores), expected)
