@@ -64,11 +64,13 @@ def train_epoch(peer, sizes, samples, batch):
 def train_from_file(peer, path, kind, sizes, batch, sweeps):
     """From building the network and opening the file to the end of the last shuffled sweep."""
     C = cntk_api(peer)
+    with open(path) as lines:
+        limits = {"epoch_size": sum(1 for _ in lines), "max_epochs": sweeps}
 
     def run():
         (x, y, criterion), source = criterion_of(C, sizes), C.io.MinibatchSource(sources.deserializer(C.io, path, kind))
         streams, learners = {x: source.streams.x, y: source.streams.y}, [C.sgd(criterion.parameters, 1e-3)]
-        criterion.train(source, batch, model_inputs_to_streams=streams, parameter_learners=learners, max_epochs=sweeps)
+        criterion.train(source, batch, model_inputs_to_streams=streams, parameter_learners=learners, **limits)
 
     return run
 
