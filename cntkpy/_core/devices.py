@@ -54,6 +54,7 @@ CPU = DeviceDescriptor(DeviceKind.CPU)
 # The process's default, and the device of a call in progress that was given one. executor.pyx reads them too.
 DEFAULT = [CPU]
 CHOSEN: ContextVar[DeviceDescriptor] = ContextVar("device")
+DLPACK_CPU, DLPACK_CUDA = 1, 2
 _gpus: dict[int, DeviceDescriptor] = {}
 _locks: dict[DeviceDescriptor, int] = {}
 
@@ -64,7 +65,8 @@ def find_gpu(index: int) -> DeviceDescriptor:
         from cntkpy._core.cuda import driver, libraries
 
         try:
-            if not 0 <= index < (count := driver.device_count()):
+            count = driver.device_count()
+            if not 0 <= index < count:
                 raise libraries.GpuError(f"the driver reports {count} GPUs, numbered from 0")
             _gpus.setdefault(index, DeviceDescriptor(DeviceKind.GPU, index, driver.properties(index).name))
         except libraries.GpuError as error:
@@ -114,3 +116,8 @@ def on_device(device: DeviceDescriptor | None, function: Callable[..., Result], 
         return function(*arguments)
     finally:
         CHOSEN.reset(token)
+
+
+def is_on_gpu(data: Any) -> bool:
+    """Whether something speaks DLPack and is in a GPU's memory."""
+    return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] == DLPACK_CUDA

@@ -70,7 +70,7 @@ cdef class Plan:
     cdef uint64_t watched_version(self) noexcept
     cdef int refuse(self, Py_ssize_t step, double fault) except -1
     cdef int execute(self, Workspace space, list feeds, list results, context) except -1
-    cpdef run(self, list feeds, list counts=*, list results=*, context=*)
+    cdef bind_and_run(self, list feeds, list counts, list results, context)
 
 
 cdef object current_listener()

@@ -373,15 +373,18 @@ cdef class Plan:
         if get_value(chosen_device, default_device[0]) is not self.device:
             return None
         if type(arguments) is dict:
-            return self.run([(<dict>arguments).get(key) for key in keys])
-        return self.run([arguments])
+            return self.bind_and_run([(<dict>arguments).get(key) for key in keys], None, None, None)
+        return self.bind_and_run([arguments], None, None, None)
 
-    cpdef run(self, list feeds, list counts=None, list results=None, context=None):
+    def run(self, list feeds, list counts=None, list results=None, context=None):
         """Run on one array for each feed, and return the results; or return None if an array is not as its port says.
 
         Row counts are read from the feeds unless `counts` gives them all. `results` may give arrays to write to.
         A plan with callbacks also returns None unless it has a `context` to give them.
         """
+        return self.bind_and_run(feeds, counts, results, context)
+
+    cdef bind_and_run(self, list feeds, list counts, list results, context):
         if self.has_callbacks and context is None:
             return None
         cdef Workspace space = self.idle.pop() if self.idle else self.new_workspace()

@@ -6,9 +6,12 @@ from cntkpy._core cimport blas
 from cntkpy._core.abi cimport Kernel, Team
 from cntkpy._core.pool cimport dismiss, hire
 
+from importlib import import_module
+
 import numpy as np
 
 from cntkpy._core import backend
+from cntkpy._core.devices import CPU, is_on_gpu
 from cntkpy._core.scalar_table import OPCODES, REDUCTIONS, SCALAR_OPS
 
 cnp.import_array()
@@ -23,16 +26,43 @@ cdef double LEAST_WORK_WITHOUT_GIL = 20000
 
 cdef cnp.ndarray real_array(source):
     """A view of float32 or float64 data. Lists and integer arrays have no such memory, and are copied to float32."""
-    if not cnp.PyArray_Check(source) and hasattr(source, "__dlpack__"):
-        source = np.from_dlpack(source)
-    cdef cnp.ndarray array = np.asarray(source)
-    if array.dtype.kind in "iub" or (array.dtype.kind == "f" and isinstance(source, (list, tuple, int, float))):
+    cdef cnp.ndarray array
+    if cnp.PyArray_Check(source) or not hasattr(source, "__dlpack__"):
+        array = np.asarray(source)
+    elif is_on_gpu(source):
+        array = import_module("cntkpy._core.cuda.dlpack").adopt(source)
+    else:
+        array = np.from_dlpack(source)
+    if not is_remote(array) and (
+        array.dtype.kind in "iub" or (array.dtype.kind == "f" and isinstance(source, (list, tuple, int, float)))
+    ):
         return array.astype(np.float32)
     if array.dtype != np.float32 and array.dtype != np.float64:
         raise TypeError(f"elements must be float32 or float64 in the machine's byte order, not {array.dtype}")
     if not cnp.PyArray_ISALIGNED(array):
         raise ValueError("the array's elements are not aligned in memory; pass a copy")
     return array.view()
+
+
+cdef cnp.ndarray moved(cnp.ndarray array, device):
+    """The array itself if it is on the device, and otherwise a copy there."""
+    if is_remote(array) and array.device is not device:
+        array = array.to_host()
+    if is_remote(array) or device is CPU:
+        return array
+    return import_module("cntkpy._core.cuda.arrays").from_host(device, array)
+
+
+cdef cnp.ndarray beside(cnp.ndarray result, cnp.ndarray array):
+    """An input, where the result is. Only the host's arrays are copied without being asked."""
+    if is_remote(array) and not (is_remote(result) and array.gpu is result.gpu):
+        place = result.device if is_remote(result) else CPU
+        raise ValueError(f"an input is on {array.device} but the result is on {place}; `to` moves either")
+    return moved(array, result.device) if is_remote(result) and not is_remote(array) else array
+
+
+cdef cnp.ndarray empty_beside(cnp.ndarray other, shape, dtype):
+    return other.empty(shape, dtype) if is_remote(other) else np.empty(shape, dtype)
 
 
 cdef tuple shape_of(cnp.ndarray array):
@@ -76,8 +106,15 @@ cdef int check_result(str operation, cnp.ndarray result) except -1:
     return 0
 
 
-cdef int launch(str kernel, Py_ssize_t itemsize, const Call* call, double work) except -1:
-    """Returns 1 if the kernel refused its data."""
+cdef int launch(
+    str kernel, Py_ssize_t itemsize, const Call* call, double work, cnp.ndarray result, int options, int numbers
+) except -1:
+    """Run where the result is. Returns 1 if the kernel refused its data.
+
+    A GPU also needs the count of `options`, and a bit in `numbers` for each operand that is a number on the host.
+    """
+    if is_remote(result):
+        return result.launch(kernel, itemsize, <size_t>call, options, numbers)
     cdef Kernel function = <Kernel><size_t>(<dict>KERNELS[itemsize])[kernel]
     cdef Team* team = hire()
     cdef int refused
@@ -120,7 +157,8 @@ cdef int apply_scalar_op(
     cdef int arity, i, axis, rank = cnp.PyArray_NDIM(result)
     cdef Py_ssize_t size, itemsize = cnp.PyArray_ITEMSIZE(result)
     cdef double work = 1
-    cdef bint reduces = False
+    cdef bint reduces = False, has_remote = is_remote(result)
+    cdef int number_bits = 0
     opcode, arity = SIGNATURES[name]
     if len(inputs) != arity:
         raise TypeError(f"{name} takes {arity} inputs, not {len(inputs)}")
@@ -129,15 +167,18 @@ cdef int apply_scalar_op(
     check_result(name, result)
     for source in inputs:
         if cnp.PyArray_Check(source):
-            rank = max(rank, cnp.PyArray_NDIM(source))
+            rank, has_remote = max(rank, cnp.PyArray_NDIM(source)), has_remote or is_remote(source)
             if cnp.PyArray_ITEMSIZE(source) != itemsize:
                 raise TypeError(f"{name}: an input is {source.dtype} but the result is {result.dtype}")
+    if has_remote:
+        inputs = tuple([beside(result, source) if cnp.PyArray_Check(source) else source for source in inputs])
     describe(&operands[0], &geometry[0], result, rank)
     for i in range(1, arity + 1):
         if cnp.PyArray_Check(inputs[i - 1]):
             describe(&operands[i], &geometry[i], inputs[i - 1], rank)
         else:
             describe_number(&operands[i], &geometry[i], &numbers[i], inputs[i - 1], itemsize, rank)
+            number_bits |= 1 << i
     for axis in range(rank):
         size = 1
         for i in range(arity + 1):
@@ -177,7 +218,8 @@ cdef int apply_scalar_op(
     if beta_slot:
         add_step(program, MULTIPLY_ADD, 0, beta_slot + 1, beta_slot, value)
     program[2], program[4] = value == call.count, value
-    return launch("reduce" if reduces else "map", itemsize, &call, work)
+    number_bits |= (1 << alpha_slot | 1 << beta_slot) & ~1
+    return launch("reduce" if reduces else "map", itemsize, &call, work, result, 5 + 5 * program[1], number_bits)
 
 
 cdef inline void describe_number(

@@ -3,16 +3,16 @@
 cimport cython
 cimport numpy as cnp
 
-from cntkpy._core.launch cimport apply_scalar_op, check_result, real_array, shape_of
-from cntkpy._core.multiply cimport multiply_dense, multiply_sparse
-from cntkpy._core.tensor_view cimport SharedArray
+from cntkpy._core.launch cimport apply_scalar_op, beside, check_result, is_remote, moved, real_array, shape_of
+from cntkpy._core.multiply cimport multiply_dense, multiply_sparse, sparse_arrays
+from cntkpy._core.tensor_view cimport SharedArray, placed
 
 import numbers
 
 import numpy as np
 import scipy.sparse
 
-from cntkpy._core.devices import resolve_device
+from cntkpy._core.devices import CPU, is_on_gpu, resolve_device
 from cntkpy._core.scalar_table import SCALAR_OPS
 
 cnp.import_array()
@@ -34,25 +34,27 @@ cdef class Matrix(SharedArray):
     """
 
     cdef object sparse
+    cdef list resident  # its arrays, if it is on a GPU
     cdef Py_ssize_t rows, columns, itemsize
 
     # Makes NumPy leave `array @ matrix` and the like to the reflected operators here.
     __array_priority__ = 1000
 
     def __init__(self, array, device=None):
-        resolve_device(device)
         if isinstance(array, Matrix) and (<Matrix>array).sparse is not None:
-            array = (<Matrix>array).sparse
+            array, device = (<Matrix>array).sparse, array.device if device is None else device
         is_sparse = scipy.sparse.issparse(array)
         if not is_sparse:
-            array = (<SharedArray>array).dense() if isinstance(array, SharedArray) else real_array(array)
+            array = placed(array, device)
         if array.ndim != 2:
             raise ValueError(f"a Matrix has two axes; got shape {array.shape}")
         if is_sparse:
             if max(array.shape) >= 2**31:
                 raise ValueError(f"a side of a sparse Matrix must be below 2**31; got shape {array.shape}")
             array = array if array.format == "csc" else array.tocsr()
-            array = array.astype(real_array(array.data[:0]).dtype, copy=False)
+            array = array.astype(real_array(array.data[:0]).dtype, copy=resolve_device(device) is not CPU)
+            if resolve_device(device) is not CPU:
+                self.resident = [moved(part, resolve_device(device)) for part in sparse_arrays(array)]
         self.sparse, self.array = (array, None) if is_sparse else (None, array)
         (self.rows, self.columns), self.itemsize = array.shape, array.dtype.itemsize
 
@@ -65,18 +67,33 @@ cdef class Matrix(SharedArray):
         return np.dtype(np.float32 if self.itemsize == 4 else np.float64)
 
     @property
+    def device(self):
+        array = self.remote()
+        return CPU if array is None else array.device
+
+    cdef cnp.ndarray remote(self):
+        """One of its arrays if it is on a GPU, or None."""
+        if self.resident is not None:
+            return self.resident[0]
+        return self.array if self.array is not None and is_remote(self.array) else None
+
+    @property
     def is_sparse(self):
         return self.sparse is not None
 
     @property
     def T(self):
         """The transpose, in the same memory."""
-        return Matrix(self.dense().T if self.sparse is None else self.sparse.T)
+        cdef Matrix result = Matrix.__new__(Matrix)
+        result.array, result.sparse = (self.dense().T, None) if self.sparse is None else (None, self.sparse.T)
+        result.rows, result.columns, result.itemsize = self.columns, self.rows, self.itemsize
+        result.resident = self.resident
+        return result
 
     def numpy(self):
-        """The elements, in the same memory; for a sparse matrix, a dense copy."""
+        """The elements, in the same memory; for a sparse matrix, or from a GPU, a dense copy."""
         if self.sparse is None:
-            return self.dense().view()
+            return moved(self.dense(), CPU).view()
         self.sparse.check_format(full_check=True)
         return self.sparse.toarray()
 
@@ -90,7 +107,7 @@ cdef class Matrix(SharedArray):
     def __matmul__(self, other):
         cdef Matrix right = as_matrix(other)
         check_factors(self, False, right, False)
-        cdef Matrix result = empty(self.rows, right.columns, self.itemsize)
+        cdef Matrix result = empty(self.rows, right.columns, self.itemsize, self, right)
         multiply(1, self, False, right, False, 0, result)
         return result
 
@@ -117,7 +134,7 @@ cdef class Matrix(SharedArray):
 
     def __mul__(self, other):
         if self.sparse is not None and isinstance(other, numbers.Real):
-            return Matrix(self.sparse * self.dtype.type(other))
+            return Matrix(self.sparse * self.dtype.type(other), self.device)
         return combine("elementwise_product", self, other, None)
 
     def __rmul__(self, other):
@@ -153,17 +170,26 @@ cdef class Matrix(SharedArray):
         return [*dir(Matrix), *[f"inplace_{name}" for name in UNARY_OPS]]
 
     def __reduce__(self):
-        return Matrix, (self.array if self.sparse is None else self.sparse,)
+        return Matrix, (self.numpy() if self.sparse is None else self.sparse, self.device)
 
 
 cdef inline Matrix as_matrix(source):
-    return <Matrix>source if isinstance(source, Matrix) else Matrix(source)
+    """It stays where it is."""
+    if isinstance(source, Matrix):
+        return <Matrix>source
+    return Matrix(source, None if is_on_gpu(source) else CPU)
 
 
-cdef Matrix empty(Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t itemsize):
+cdef Matrix empty(Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t itemsize, left, right):
+    """For a result, which is on a GPU if either operand is."""
     cdef cnp.npy_intp[2] shape = [rows, columns]
     cdef Matrix matrix = Matrix.__new__(Matrix)
-    matrix.array = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT32 if itemsize == 4 else cnp.NPY_FLOAT64, 0)
+    remote = (<Matrix>left).remote() if isinstance(left, Matrix) else None
+    remote = (<Matrix>right).remote() if remote is None and isinstance(right, Matrix) else remote
+    if remote is None:
+        matrix.array = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT32 if itemsize == 4 else cnp.NPY_FLOAT64, 0)
+    else:
+        matrix.array = remote.empty((rows, columns), f"f{itemsize}")
     matrix.rows, matrix.columns, matrix.itemsize = rows, columns, itemsize
     return matrix
 
@@ -192,9 +218,13 @@ cdef int multiply(
     if a.sparse is None and b.sparse is None:
         return multiply_dense(alpha, a.dense(), transpose_a, b.dense(), transpose_b, beta, c.array)
     if a.sparse is not None:
-        product = multiply_sparse(a.sparse.T if transpose_a else a.sparse, b.numpy().T if transpose_b else b.numpy())
+        dense = beside(c.array, element_operand(b))
+        sparse = a.sparse.T if transpose_a else a.sparse
+        product = multiply_sparse(sparse, a.resident, dense.T if transpose_b else dense)
     else:
-        product = multiply_sparse(b.sparse if transpose_b else b.sparse.T, a.numpy() if transpose_a else a.numpy().T).T
+        dense = beside(c.array, a.array)
+        sparse = b.sparse if transpose_b else b.sparse.T
+        product = multiply_sparse(sparse, b.resident, dense if transpose_a else dense.T).T
     return apply_scalar_op("copy", beta, c.array, (product,), alpha, "sum")
 
 
@@ -205,8 +235,8 @@ cdef element_operand(source):
     if isinstance(source, (float, int, numbers.Real)):
         return float(source)
     if scipy.sparse.issparse(source):
-        return Matrix(source).numpy()
-    cdef cnp.ndarray array = real_array(source)
+        return Matrix(source, CPU).numpy()
+    cdef cnp.ndarray array = (<SharedArray>source).dense() if isinstance(source, SharedArray) else real_array(source)
     if cnp.PyArray_NDIM(array) > 2:
         raise ValueError(f"a Matrix has two axes; got an operand of shape {shape_of(array)}")
     return array
@@ -222,7 +252,8 @@ cdef Matrix combine(str name, left, right, Matrix result):
             if cnp.PyArray_DIM(source, axis) != 1:
                 shape[axis + 2 - rank] = cnp.PyArray_DIM(source, axis)
     if result is None:
-        result = empty(shape[0], shape[1], (<Matrix>(left if isinstance(left, Matrix) else right)).itemsize)
+        itemsize = (<Matrix>(left if isinstance(left, Matrix) else right)).itemsize
+        result = empty(shape[0], shape[1], itemsize, left, right)
     elif result.rows != shape[0] or result.columns != shape[1]:
         raise ValueError(f"{name}: an operand of shape {np.shape(inputs[1])} does not fit a result of {result.shape}")
     apply_scalar_op(name, 0, result.dense(), inputs, 1, "sum")

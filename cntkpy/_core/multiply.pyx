@@ -3,7 +3,9 @@
 from libc.stdint cimport int64_t
 
 from cntkpy._core.abi cimport Call, SparseRow, Tensor
-from cntkpy._core.launch cimport Geometry, apply_scalar_op, describe, launch, may_overlap
+from cntkpy._core.launch cimport (
+    Geometry, apply_scalar_op, beside, describe, empty_beside, is_remote, launch, may_overlap,
+)
 
 import numpy as np
 
@@ -27,8 +29,11 @@ cdef int multiply_dense(
     cdef bint flipped = cnp.PyArray_STRIDE(c, 1) != itemsize and cnp.PyArray_DIM(c, 1) > 1
     if cnp.PyArray_DIM(c, 0) == 0 or cnp.PyArray_DIM(c, 1) == 0:
         return 0
-    if (flipped and cnp.PyArray_STRIDE(c, 0) != itemsize) or may_overlap(a, c) or may_overlap(b, c):
-        product = np.empty_like(c, order="C")
+    a, b = beside(c, a), beside(c, b)
+    # cuBLAS takes no negative strides.
+    cdef bint is_reversed = is_remote(c) and min(cnp.PyArray_STRIDE(c, 0), cnp.PyArray_STRIDE(c, 1)) < 0
+    if (flipped and cnp.PyArray_STRIDE(c, 0) != itemsize) or is_reversed or may_overlap(a, c) or may_overlap(b, c):
+        product = empty_beside(c, (<object>c).shape, c.dtype)
         multiply_dense(1, a, transpose_a, b, transpose_b, 0, product)
         return apply_scalar_op("copy", beta, c, (product,), alpha, "sum")
     # A result stored by columns is the transposed product stored by rows.
@@ -36,7 +41,7 @@ cdef int multiply_dense(
     describe_matrix(&operands[1 + flipped], &geometry[1], a, transpose_a != flipped)
     describe_matrix(&operands[2 - flipped], &geometry[2], b, transpose_b != flipped)
     cdef Call call = Call(&operands[0], 3, &options[0], alpha, beta)
-    return launch("product", itemsize, &call, <double>operands[0].size * operands[1].shape[1] / 16)
+    return launch("product", itemsize, &call, <double>operands[0].size * operands[1].shape[1] / 16, c, 2, 0)
 
 
 cdef int call_on(str kernel, list arrays, Py_ssize_t itemsize, Py_ssize_t first_option, double work) except -1:
@@ -47,29 +52,33 @@ cdef int call_on(str kernel, list arrays, Py_ssize_t itemsize, Py_ssize_t first_
     cdef int i
     for i in range(call.count):
         describe(&operands[i], &geometry[i], arrays[i], cnp.PyArray_NDIM(arrays[i]))
-    return launch(kernel, itemsize, &call, work)
+    return launch(kernel, itemsize, &call, work, arrays[0], 2, 0)
 
 
-cdef cnp.ndarray multiply_sparse(sparse, cnp.ndarray dense):
-    """sparse @ dense, for a CSR or CSC matrix."""
+cdef list sparse_arrays(sparse):
+    """The offsets, indices and values of a CSR or CSC matrix, as the kernels take them."""
+    indices = sparse.indices if sparse.indices.dtype == np.int32 else sparse.indices.clip(-1, 2**31 - 1)
+    return [
+        np.ascontiguousarray(sparse.indptr, np.int64),
+        np.ascontiguousarray(indices, np.int32),
+        np.ascontiguousarray(sparse.data),
+    ]
+
+
+cdef cnp.ndarray multiply_sparse(sparse, list arrays, cnp.ndarray dense):
+    """sparse @ dense, where `dense` is. `arrays` are the matrix's, if a GPU holds them."""
     cdef Py_ssize_t itemsize = cnp.PyArray_ITEMSIZE(dense), width = cnp.PyArray_DIM(dense, 1)
     by_rows = sparse.format == "csr"
     lines, length = sparse.shape if by_rows else sparse.shape[::-1]
-    indices = sparse.indices if sparse.indices.dtype == np.int32 else sparse.indices.clip(-1, 2**31 - 1)
-    rows = np.empty(lines, (np.void, sizeof(SparseRow)))
-    parts = [
-        rows,
-        np.ascontiguousarray(sparse.indptr, np.int64),
-        np.ascontiguousarray(indices, np.int32),
-        np.ascontiguousarray(sparse.data, dense.dtype),
-    ]
-    if call_on("sparse_rows", parts, itemsize, length, len(indices)):
+    rows = empty_beside(dense, (lines,), (np.void, sizeof(SparseRow)))
+    parts = [rows, *[beside(dense, array) for array in arrays or sparse_arrays(sparse.astype(dense.dtype, copy=False))]]
+    if call_on("sparse_rows", parts, itemsize, length, len(parts[2])):
         raise ValueError(f"the sparse matrix of shape {sparse.shape} has an index or an offset out of range")
-    cdef cnp.ndarray result = np.empty((sparse.shape[0], width), dense.dtype)
+    cdef cnp.ndarray result = empty_beside(dense, (sparse.shape[0], width), dense.dtype)
     if not cnp.PyArray_IS_C_CONTIGUOUS(dense):
-        source, dense = dense, np.empty_like(dense, order="C")
+        source, dense = dense, empty_beside(dense, (<object>dense).shape, dense.dtype)
         apply_scalar_op("copy", 0, dense, (source,), 1, "sum")
     if width:
         kernel = "sparse_product" if by_rows else "sparse_gradient"
-        call_on(kernel, [result, rows, dense], itemsize, width, <double>len(indices) * width)
+        call_on(kernel, [result, rows, dense], itemsize, width, <double>len(parts[2]) * width)
     return result

@@ -1,15 +1,23 @@
 """TensorView: any scalar operation on strided tensors, with broadcasting and reduction."""
 
-from cntkpy._core.launch cimport apply_scalar_op, real_array, shape_of
+from cntkpy._core.launch cimport apply_scalar_op, is_remote, moved, real_array, shape_of
 
 import operator
+from importlib import import_module
 
 import numpy as np
 
-from cntkpy._core.devices import resolve_device
+from cntkpy._core.devices import CPU, DLPACK_CUDA, resolve_device
 from cntkpy._core.scalar_table import SCALAR_OPS
 
 cnp.import_array()
+
+
+cdef cnp.ndarray placed(source, device):
+    """The source's memory, or a copy on the device. Without one, only what is new to cntkpy and on the host moves."""
+    cdef bint is_shared = isinstance(source, SharedArray)
+    cdef cnp.ndarray array = (<SharedArray>source).dense() if is_shared else real_array(source)
+    return array if device is None and (is_shared or is_remote(array)) else moved(array, resolve_device(device))
 
 
 cdef class SharedArray:
@@ -30,33 +38,55 @@ cdef class SharedArray:
 
     @property
     def device(self):
-        return resolve_device(None)
+        return self.dense().device if is_remote(self.dense()) else CPU
 
     def to(self, device):
         """This object on `device`: itself, if it is there already."""
-        resolve_device(device)
-        return self
+        device = resolve_device(device)
+        return self if device is self.device else type(self)(self, device=device)
 
     def numpy(self):
-        """The elements, in the same memory."""
-        return self.dense().view()
+        """The elements, in the same memory; from a GPU, a copy."""
+        return moved(self.dense(), CPU).view()
 
     def is_equal_to(self, other, double tolerance=1e-8):
         """Whether the shapes agree and no two elements differ by more than `tolerance`. NaN equals nothing."""
-        a, b = self.numpy(), other.numpy() if isinstance(other, SharedArray) else real_array(other)
+        a, b = self.numpy(), other.numpy() if isinstance(other, SharedArray) else moved(real_array(other), CPU)
         return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=tolerance)
 
     def __array__(self, dtype=None, copy=None):
-        return np.array(self.dense().view(), dtype, copy=copy)
+        if copy is False and is_remote(self.dense()):
+            raise ValueError(f"NumPy cannot share memory that is on {self.device}")
+        return np.array(moved(self.dense(), CPU).view(), dtype, copy=copy)
 
     def __dlpack__(self, **options):
-        return self.dense().__dlpack__(**options)
+        if is_remote(self.dense()):
+            return import_module("cntkpy._core.cuda.dlpack").export(self.array, **options)
+        return self.array.__dlpack__(**options)
 
     def __dlpack_device__(self):
-        return self.dense().__dlpack_device__()
+        return (DLPACK_CUDA, self.device.index) if is_remote(self.dense()) else self.array.__dlpack_device__()
 
     def __repr__(self):
-        return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
+        place = "" if self.device is CPU else f", device={self.device}"
+        return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype}{place})"
+
+
+cdef view_of(cnp.ndarray array):
+    cdef SharedArray view = TensorView.__new__(TensorView)
+    view.array = array
+    return view
+
+
+def empty_view(device, shape, dtype):
+    """Uninitialised memory on a GPU, for a plan's result."""
+    return view_of(import_module("cntkpy._core.cuda.arrays").empty(device, shape, dtype))
+
+
+def contiguous_view(SharedArray source, bint copies=False):
+    """The elements in C order, on the same device: in the same memory if they are so already, unless `copies`."""
+    array = source.dense()
+    return view_of(array.copy() if copies or not cnp.PyArray_IS_C_CONTIGUOUS(array) else array)
 
 
 cdef tuple operands_of(tuple inputs):
@@ -86,8 +116,7 @@ class TensorView(SharedArray):
     """
 
     def __init__(SharedArray self, array, shape=None, device=None):
-        resolve_device(device)
-        view = (<SharedArray>array).dense() if isinstance(array, SharedArray) else real_array(array)
+        view = placed(array, device)
         if shape is not None:
             shape = tuple([operator.index(size) for size in (shape if np.ndim(shape) else [shape])])
             try:
@@ -101,12 +130,17 @@ class TensorView(SharedArray):
     def __getitem__(SharedArray self, key):
         """A view of part of this one, chosen by integers and slices."""
         key = key if isinstance(key, tuple) else (key,)
-        if not all([part is None or part is ... or type(part) is slice or np.isscalar(part) for part in key]):
+        if not all([part is None or part is ... or type(part) is slice or is_integer(part) for part in key]):
             raise TypeError("a TensorView is indexed by integers and slices")
-        return TensorView(self.dense()[key if ... in key else (*key, ...)])
+        return view_of(self.dense()[key if ... in key else (*key, ...)])
 
     def __reduce__(SharedArray self):
-        return TensorView, (self.dense(),)
+        return TensorView, (self.numpy(), None, self.device)
+
+
+cdef bint is_integer(key):
+    # NumPy copies elements for True and False.
+    return isinstance(key, (int, np.integer)) and type(key) is not bool
 
 
 cdef make_method(str prefix, str name, Py_ssize_t arity, fixed_beta):

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntkpy import _ir as ir
+from cntkpy._core.devices import DeviceDescriptor, on_device, resolve_device
+from cntkpy._core.tensor_view import TensorView, contiguous_view
 from cntkpy._graph.lowering import Lowering
 from cntkpy._graph.runner import Runner, present
 from cntkpy._graph.variables import Variable
@@ -21,6 +23,10 @@ Variables = tuple[Variable, ...]
 def _gradient_type(gradient: ir.Node) -> ir.Type:
     """As a Value, the gradient of a table that sparse data looks up is sparse."""
     return gradient.type._replace(sparse=bool(gradient.shape and sparse_terms(gradient)))
+
+
+def _copied(array: np.ndarray | TensorView) -> np.ndarray | TensorView:
+    return contiguous_view(array, copies=True) if isinstance(array, TensorView) else array.copy()
 
 
 class _Backward:
@@ -57,6 +63,7 @@ class BackPropState(NamedTuple):
 
     program: _Backward
     bindings: Bindings
+    device: DeviceDescriptor
 
 
 class Evaluation:
@@ -66,10 +73,13 @@ class Evaluation:
         self.runners: dict[Hashable, Runner] = {}
         self.carried: dict[Variable, np.ndarray] = {}
 
-    def _run(self, runner: Runner, arguments: Any) -> tuple[list[np.ndarray], list[ir.Type], Any, Bindings]:
+    def _run(
+        self, runner: Runner, arguments: Any, fetched: int | None = None
+    ) -> tuple[list[np.ndarray], list[ir.Type], Any, Bindings]:
+        """On a GPU, the results after the first `fetched` stay there."""
         runner.carried = self.carried
         variant, bindings = runner.bind(arguments)
-        results = runner.run(variant, bindings)
+        results = runner.run(variant, bindings, () if fetched is None else range(fetched, len(variant.types)))
         if variant.histories:
             self.carried = {**self.carried, **runner.carried}
         return results, variant.types, variant.detail, bindings
@@ -87,7 +97,7 @@ class Evaluation:
         runner = self.runners.get(key) or self.runners.setdefault(
             key, Runner([*outputs, *kept], build, is_training=bool(kept))
         )
-        results, types, backward, bindings = self._run(runner, arguments)
+        results, types, backward, bindings = self._run(runner, arguments, len(outputs) * as_numpy)
         values = {
             x: present(x, type, array, bindings, as_numpy)
             for x, type, array in zip(outputs, types, results, strict=False)
@@ -95,9 +105,9 @@ class Evaluation:
         if backward is None:
             return None, values
         # The caller may reuse its arrays before the backward pass.
-        bindings.arrays = {key: array.copy() for key, array in bindings.arrays.items()}
+        bindings.arrays = {key: _copied(array) for key, array in bindings.arrays.items()}
         bindings.arrays.update(zip(backward.saved, results[len(outputs) :], strict=True))
-        return BackPropState(backward, bindings), values
+        return BackPropState(backward, bindings, resolve_device()), values
 
     def shortcuts(self, output: Variable) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
         """Two ways to evaluate the output again.
@@ -130,7 +140,7 @@ class Evaluation:
         runner = self.runners.get(key) or self.runners.setdefault(
             key, Runner([root, *outputs], build, is_training=True)
         )
-        results, _, types, bindings = self._run(runner, arguments)
+        results, _, types, bindings = self._run(runner, arguments, None if as_numpy else 0)
         values = [present(*item, bindings, as_numpy) for item in zip(wanted + outputs, types, results, strict=True)]
         return dict(zip(wanted, values, strict=False)), dict(zip(outputs, values[len(wanted) :], strict=True))
 
@@ -149,7 +159,9 @@ def backward(
 ) -> dict[Variable, Any]:
     if not isinstance(state, BackPropState):
         raise ValueError("backward needs the state that `forward` returns when it is given `keep_for_backward`")
-    program, bindings = state
+    program, bindings, device = state
+    if device is not resolve_device():
+        return on_device(device, backward, state, root_gradients, variables, as_numpy)
     if unknown := [root for root in root_gradients if root not in program.types]:
         raise ValueError(f"backward: {unknown[0]!r} was not among `keep_for_backward`")
     for root, type in program.types.items():
@@ -159,7 +171,8 @@ def backward(
         else:
             rows = () if type.rows is None else (bindings.count(type.rows),)
             bindings.arrays["seed", root] = np.zeros(rows + type.shape, type.dtype)
-    results = program.executable(tuple(variables)).run(bindings)
+    executable = program.executable(tuple(variables))
+    results = executable.run(bindings, executable.room(bindings, () if as_numpy else range(len(variables))))
     return {
         variable: present(variable, _gradient_type(program.gradients[variable]), array, bindings, as_numpy)
         for variable, array in zip(variables, results, strict=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._core.devices import DeviceDescriptor, on_device, resolve_device
 from cntkpy._graph import late
 from cntkpy._graph.accumulators import Accumulators
 from cntkpy._graph.calls import BLOCK, COMBINE, Body, Call, Operation
@@ -293,12 +293,14 @@ class Function(Structure):
         >>> (x * x).eval({x: [[1, 2], [3, 4]]}).tolist()
         [[1.0, 4.0], [9.0, 16.0]]
         """
-        is_plain = outputs is None and device is None and as_numpy
+        if device is not None:
+            return on_device(device, self.eval, arguments, outputs, None, as_numpy)
+        is_plain = outputs is None and as_numpy
         if is_plain and self._shortcuts is not None:
             directly, in_general = self._shortcuts
             results = directly(arguments)
             return results[0] if results else in_general(arguments)
-        values = self.forward(arguments, outputs, None, device, as_numpy)[1]
+        values = self.forward(arguments, outputs, None, None, as_numpy)[1]
         if len(values) > 1:
             return values
         [(output, value)] = values.items()
@@ -315,7 +317,8 @@ class Function(Structure):
         as_numpy: bool = True,
     ) -> tuple[BackPropState | None, dict[Variable, Any]]:
         """The state for a `backward` from the outputs in `keep_for_backward`, and the values of `outputs`."""
-        resolve_device(device)
+        if device is not None:
+            return on_device(device, self.forward, arguments, outputs, keep_for_backward, None, as_numpy)
         outputs = self.outputs if outputs is None else variables_in(outputs)
         state, values = self._plans().forward(arguments, outputs, variables_in(keep_for_backward), as_numpy)
         return state, ByVariable(values)
@@ -352,7 +355,8 @@ class Function(Structure):
         >>> (x * x).grad({x: [[1, 2]]}).tolist()
         [[2.0, 4.0]]
         """
-        resolve_device(device)
+        if device is not None:
+            return on_device(device, self.grad, at, wrt, outputs, None, as_numpy, grad_root)
         wanted = variables_in([x for x in self.arguments if x.needs_gradient] if wrt is None else wrt)
         if not wanted or not all(variable.needs_gradient for variable in wanted):
             raise ValueError(f"grad is for parameters and inputs with needs_gradient=True; got {list(wanted)}")

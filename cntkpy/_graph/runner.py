@@ -1,6 +1,6 @@
 """Binds users' data to a graph's inputs and runs a plan, compiling it on first use."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,8 +110,9 @@ class Runner:
         self.steps = {key: step for kept in self.variants.values() for key, step in kept.steps.items()}
         return variant
 
-    def run(self, variant: Variant, bindings: Bindings) -> list[np.ndarray]:
-        results = variant.executable.run(bindings)
+    def run(self, variant: Variant, bindings: Bindings, resident: Container[int] = ()) -> list[np.ndarray]:
+        """On a GPU, the results at the `resident` positions stay there, as TensorViews."""
+        results = variant.executable.run(bindings, variant.executable.room(bindings, resident) if resident else None)
         if variant.histories:
             count = len(variant.types)
             self.carried = {
@@ -135,6 +136,7 @@ def present(variable: Variable, type: ir.Type, array: np.ndarray, bindings: Bind
         return array
     if type.rows is None and not is_sparse:
         return Value(array)
+    array = np.asarray(array) if is_sparse else array
     samples = bindings.samples(type, array)
     if as_numpy and not is_sparse:
         return samples.sequences()

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntkpy import _ir as ir
-from cntkpy._core.devices import CPU
+from cntkpy._core.devices import resolve_device
 from cntkpy._graph.axis import rows_of
 from cntkpy._graph.preparation import Preparation
 from cntkpy._graph.variables import VariableType
@@ -177,9 +177,9 @@ class UserCall:
         arguments, retained = data[0] if len(data) == 1 else data, set(outputs) if self.is_training else set()
         results = dict.fromkeys(outputs)
         if len(outputs) > 1:
-            state = self.instance.forward(arguments, results, CPU, retained)
+            state = self.instance.forward(arguments, results, resolve_device(), retained)
         else:
-            state, results[outputs[0]] = self.instance.forward(arguments, CPU, retained)
+            state, results[outputs[0]] = self.instance.forward(arguments, resolve_device(), retained)
         self._notes(part.bindings, "state")[part.first] = state, part.size
         for index, (output, type) in enumerate(zip(outputs, self.outputs, strict=True)):
             array = self._taken(results[output], type, part, f"output {index}")

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._core.devices import CPU, DLPACK_CPU, DeviceDescriptor, is_on_gpu, resolve_device
+from cntkpy._core.tensor_view import TensorView, contiguous_view
 from cntkpy._runtime.conversion import numeric_array
+from cntkpy._runtime.resident import Resident
 from cntkpy._runtime.samples import Samples, SparseRows
 
 
@@ -17,21 +19,29 @@ def _sizes(shape: Any) -> tuple[int, ...]:
     return tuple(map(index, shape if np.iterable(shape) else [shape]))
 
 
+def _placed(array: Any, device: DeviceDescriptor | None) -> Any:
+    if device is None or (resolve_device(device) is CPU and isinstance(array, np.ndarray)):
+        return array
+    return array.numpy() if device is CPU else TensorView(array, device=device)
+
+
 class NDArrayView:
     """An array on a device, which can be fed wherever a NumPy array can. The constructor makes zeros.
+
+    A dense one is on a GPU if it is given that `device`, or made from memory that is there.
 
     >>> view = C.NDArrayView.from_dense(np.arange(6.0).reshape(2, 3))
     >>> view.slice_view((1, 1), (2,)).asarray().tolist()
     [4.0, 5.0]
     """
 
-    contents: Any  # an array, or a CSR matrix as wide as the last axis
+    contents: Any  # an array, a contiguous TensorView on a GPU, or a CSR matrix as wide as the last axis
     shape: tuple[int, ...]
     is_read_only = False
 
     def __init__(self, shape: Any, data_type: Any, device: DeviceDescriptor | None = None) -> None:
-        resolve_device(device)
-        self.contents = numeric_array(np.zeros(_sizes(shape), np.float32 if data_type == "float" else data_type))
+        zeros = numeric_array(np.zeros(_sizes(shape), np.float32 if data_type == "float" else data_type))
+        self.contents = _placed(zeros, device)
         self.shape = self.contents.shape
 
     @staticmethod
@@ -45,11 +55,13 @@ class NDArrayView:
         np_array: np.ndarray, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
     ) -> "NDArrayView":
         """A copy of the array; with `borrow`, its own memory if that is contiguous and of a float type."""
-        resolve_device(device)
+        if not isinstance(np_array, np.ndarray) and is_on_gpu(np_array):
+            view = contiguous_view(TensorView(np_array), copies=not borrow)
+            return NDArrayView._holding(_placed(view, device), view.shape, read_only)
         if not isinstance(np_array, np.ndarray | np.generic):
             raise TypeError(f"from_dense needs a NumPy array, not {type(np_array).__name__}")
         array = numeric_array(np_array)
-        return NDArrayView._holding(array if borrow else array.copy(), array.shape, read_only)
+        return NDArrayView._holding(_placed(array if borrow else array.copy(), device), array.shape, read_only)
 
     @staticmethod
     def from_csr(
@@ -82,6 +94,8 @@ class NDArrayView:
     @staticmethod
     def from_samples(samples: Samples, shape: tuple[int, ...]) -> "NDArrayView":
         """The samples, padded to `shape`."""
+        if isinstance(samples, Resident) and prod(shape) == prod(samples.view.shape):
+            return NDArrayView._holding(TensorView(samples.view, shape), shape)
         rows = samples.rows
         if not isinstance(rows, SparseRows):
             return NDArrayView._holding(samples.padded(), shape)
@@ -104,11 +118,11 @@ class NDArrayView:
 
     @property
     def is_sparse(self) -> bool:
-        return not isinstance(self.contents, np.ndarray)
+        return not isinstance(self.contents, np.ndarray | TensorView)
 
     @property
     def device(self) -> DeviceDescriptor:
-        return resolve_device(None)
+        return self.contents.device if isinstance(self.contents, TensorView) else CPU
 
     def __repr__(self) -> str:
         return f"NDArrayView([{' x '.join(map(str, self.shape))}], {self.device})"
@@ -117,9 +131,15 @@ class NDArrayView:
         array = self.contents.toarray().reshape(self.shape) if self.is_sparse else self.contents
         return np.array(array, dtype, copy=copy or None)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return (np.asarray(self) if self.is_sparse else self.contents).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (DLPACK_CPU, 0) if self.is_sparse else self.contents.__dlpack_device__()
+
     def asarray(self) -> Any:
         """A copy: a CSR matrix if it is sparse and has two axes, and otherwise an array."""
-        return self.contents.copy() if len(self.shape) == 2 else np.array(self)
+        return self.contents.copy() if self.is_sparse and len(self.shape) == 2 else np.array(self)
 
     to_ndarray = asarray
 
@@ -128,6 +148,8 @@ class NDArrayView:
         sizes = _sizes(shape)
         if prod(sizes) != prod(self.shape) or min(sizes, default=0) < 0:
             raise ValueError(f"shape {self.shape} cannot be viewed as {sizes}")
+        if isinstance(self.contents, TensorView):
+            return NDArrayView._holding(TensorView(self.contents, sizes), sizes, self.is_read_only)
         if not self.is_sparse:
             return NDArrayView._holding(self.contents.reshape(sizes), sizes, self.is_read_only)
         return NDArrayView._holding(self.contents.reshape(-1, prod(sizes[-1:])).tocsr(), sizes, self.is_read_only)
@@ -141,6 +163,8 @@ class NDArrayView:
         ):
             raise ValueError(f"an extent of {kept} from {starts} is not within the shape {self.shape}")
         ranges = tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
+        if isinstance(self.contents, TensorView):
+            return NDArrayView._holding(TensorView(contiguous_view(self.contents[ranges]), kept), kept, read_only)
         if not self.is_sparse:
             return NDArrayView._holding(self.contents[ranges].reshape(kept), kept, read_only)
         rows = np.arange(self.contents.shape[0]).reshape(self.shape[:-1])[ranges[:-1]]

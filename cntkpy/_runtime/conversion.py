@@ -1,12 +1,16 @@
 """Turns whatever a user feeds to a variable into `Samples`, or says why it does not fit."""
 
 from collections.abc import Sequence
+from copy import copy
 from math import prod
 from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse as sp
 
+from cntkpy._core.devices import CPU, is_on_gpu
+from cntkpy._core.tensor_view import TensorView, contiguous_view
+from cntkpy._runtime.resident import Resident, moved
 from cntkpy._runtime.samples import Samples, SparseRows
 
 
@@ -41,7 +45,8 @@ def to_samples(data: Any, receiver: Receiver, starts: Sequence[bool] | None = No
             if len(starts) != samples.batch_size:
                 raise ValueError(f"{len(starts)} start flags for {samples.batch_size} sequences")
             continues = np.where(starts, -1, np.arange(len(starts)))
-            samples = Samples(samples.rows, samples.shape, samples.lengths, continues)
+            samples = copy(samples)
+            samples.continues = continues
     except (TypeError, ValueError) as error:
         raise (TypeError if isinstance(error, TypeError) else ValueError)(f"data for {receiver!r}: {error}") from None
     return samples
@@ -73,12 +78,13 @@ def _read(data: Any, receiver: Receiver) -> Samples:
             return _read_sequences(data, wanted, receiver.dtype)
     elif sp.issparse(data):
         return _read_sparse([data], wanted, has_sequences)
-    array = numeric_array(data, receiver.dtype)
+    is_resident = type(data) is not np.ndarray and is_on_gpu(data)
+    array: Any = contiguous_view(TensorView(data)) if is_resident else numeric_array(data, receiver.dtype)
     dynamic, shape = _split_shape(array.shape, wanted, 2)
-    rows = array.reshape(prod(dynamic), *shape)
+    kind, rows = (Resident, array) if is_resident else (Samples, array.reshape(prod(dynamic), *shape))
     if len(dynamic) == 2:
-        return Samples(rows, shape, np.full(dynamic[0], dynamic[1], np.int64))
-    return Samples(rows, shape, np.array([len(rows)], np.int64) if has_sequences else None)
+        return kind(rows, shape, np.full(dynamic[0], dynamic[1], np.int64))
+    return kind(rows, shape, np.array([prod(dynamic)], np.int64) if has_sequences else None)
 
 
 def _read_sequences(data: Sequence[Any], wanted: tuple[int, ...], dtype: Any) -> Samples:
@@ -130,6 +136,10 @@ def _regroup_sparse(samples: Samples, wanted: tuple[int, ...]) -> Samples:
 
 def _fit(samples: Samples, receiver: Receiver) -> Samples:
     wanted, dynamic_rank = receiver.shape, len(receiver.dynamic_axes)
+    if type(samples) is Resident and (
+        receiver.is_sparse or samples.dtype != receiver.dtype or not _matches(samples.shape, wanted)
+    ):
+        samples = moved(samples, CPU)
     if not _matches(samples.shape, wanted):
         if isinstance(samples.rows, SparseRows) and len(samples.shape) == 1 and min(wanted, default=1) > 0:
             samples = _regroup_sparse(samples, wanted)
@@ -137,7 +147,7 @@ def _fit(samples: Samples, receiver: Receiver) -> Samples:
             samples = Samples(samples.rows.reshape(-1, *wanted), wanted, samples.lengths, samples.continues)
         else:
             raise ValueError(f"samples have shape {samples.shape}, not {wanted}")
-    rows, lengths, count = samples.rows, samples.lengths, samples.count
+    lengths, count = samples.lengths, samples.count
     if count == 0:
         raise ValueError("there are no samples")
     if dynamic_rank > 1:
@@ -148,6 +158,9 @@ def _fit(samples: Samples, receiver: Receiver) -> Samples:
         lengths = None
     if dynamic_rank == 0 and count != 1:
         raise ValueError(f"it has no batch axis, but got {count} samples")
+    if type(samples) is Resident:
+        return Resident(samples.view, samples.shape, lengths, samples.continues)
+    rows = samples.rows
     if isinstance(rows, SparseRows):
         rows = rows.astype(receiver.dtype) if receiver.is_sparse else numeric_array(samples.dense(), receiver.dtype)
     elif receiver.is_sparse:

@@ -1,6 +1,6 @@
 """A compiled program, and what one run of it is bound to."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +8,11 @@ import numpy as np
 from cntkpy import _ir as ir
 from cntkpy._compiler import compile_program
 from cntkpy._compiler.pipeline import Compiled
-from cntkpy._core.devices import CHOSEN, DEFAULT, DeviceDescriptor
+from cntkpy._core.devices import CHOSEN, CPU, DEFAULT, DeviceDescriptor
 from cntkpy._core.executor import Plan
 from cntkpy._core.packing import Packing
+from cntkpy._core.tensor_view import TensorView, empty_view
+from cntkpy._runtime.resident import Resident
 from cntkpy._runtime.samples import Samples, SparseRows
 
 
@@ -46,7 +48,7 @@ class Bindings:
     __slots__ = ("arrays", "continues", "counts", "entries", "notes", "packings")
 
     def __init__(self) -> None:
-        self.arrays: dict[Hashable, np.ndarray] = {}
+        self.arrays: dict[Hashable, Any] = {}  # and TensorViews on the GPU
         self.counts: dict[Hashable, int] = {None: 1}
         self.packings: dict[ir.Rows, Packing] = {}
         self.continues: dict[ir.Rows | None, np.ndarray] = {}
@@ -55,7 +57,7 @@ class Bindings:
 
     def add(self, key: Any, rows: ir.Rows | None, samples: Samples) -> None:
         """Bind samples that `to_samples` has fitted to the variable `key`."""
-        data = samples.rows
+        data = samples.fed() if type(samples) is Resident else samples.rows
         if isinstance(data, SparseRows):
             # Plain tuples equal the named ones, and are quicker to make.
             for part, array in (("indptr", data.indptr), ("indices", data.indices), ("data", data.data)):
@@ -114,9 +116,11 @@ class Bindings:
             array = self.arrays[key] = getattr(self.packings[sequences], method)(*arguments)
         return array
 
-    def samples(self, type: ir.Type, array: np.ndarray) -> Samples:
+    def samples(self, type: ir.Type, array: np.ndarray | TensorView) -> Samples:
         """A result of the run, of a node of the given type."""
         lengths = self.packings[type.rows].lengths if type.rows in self.packings else None
+        if isinstance(array, TensorView):
+            return Resident(array, type.shape, lengths, self.continues.get(type.rows))
         return Samples(
             array[np.newaxis] if type.rows is None else array, type.shape, lengths, self.continues.get(type.rows)
         )
@@ -145,6 +149,18 @@ class Executable:
     @property
     def rows(self) -> list[ir.Rows | None]:
         return self._compile().rows
+
+    def room(self, bindings: Bindings, resident: Container[int]) -> list[Any] | None:
+        """Arrays for `run` to fill. On a GPU, the results at the `resident` positions stay there."""
+        plan, _, listed = self._compile()
+        if plan.device is CPU or not resident:
+            return None
+        arrays = []
+        for position, port in enumerate(plan.source.results):
+            shape = (bindings.count(listed[port.rows]), *port.shape) if port.rows else port.shape
+            is_resident = position in resident and port.dtype.kind == "f"
+            arrays.append(empty_view(plan.device, shape, port.dtype) if is_resident else np.empty(shape, port.dtype))
+        return arrays
 
     def run(self, bindings: Bindings, results: list[np.ndarray] | None = None) -> list[np.ndarray]:
         plan, feeds, listed = self._compiled.get(CHOSEN.get(DEFAULT[0])) or self._compile()

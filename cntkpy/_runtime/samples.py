@@ -85,9 +85,8 @@ class Samples:
         return rows
 
     def dense(self) -> np.ndarray:
-        if isinstance(self.rows, SparseRows):
-            return self.rows.to_matrix().toarray().reshape(self.count, *self.shape)
-        return self.rows
+        rows = self.rows
+        return rows.to_matrix().toarray().reshape(self.count, *self.shape) if isinstance(rows, SparseRows) else rows
 
     def sequences(self) -> Sequence[Any]:
         """One array or CSR matrix for each sequence."""

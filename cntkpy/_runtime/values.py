@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._core.devices import DLPACK_CPU, DeviceDescriptor, is_on_gpu, resolve_device
 from cntkpy._runtime.array_view import NDArrayView
 from cntkpy._runtime.conversion import Receiver, numeric_array, to_samples
+from cntkpy._runtime.resident import Resident, device_of, moved
 from cntkpy._runtime.samples import MAX_SPARSE_WIDTH, Samples, SparseRows
 
 
@@ -16,7 +17,8 @@ class Value:
     """A minibatch of samples or sequences, dense or sparse.
 
     `batch` is an array or sparse matrix with the batch axis first, or a list with one of those for each sequence.
-    `seq_starts` is False for each sequence that continues one of the previous minibatch.
+    `seq_starts` is False for each sequence that continues one of the previous minibatch. Dense samples are on a
+    GPU if they are given that `device`, or made from memory that is there.
 
     >>> value = C.Value([np.ones((2, 3)), np.ones((1, 3))])
     >>> value.shape, value.mask.tolist()
@@ -34,16 +36,17 @@ class Value:
     def __init__(
         self, batch: Any, seq_starts: Sequence[bool] | None = None, device: DeviceDescriptor | None = None
     ) -> None:
-        resolve_device(device)
         if isinstance(batch, list) and batch:
             views = [_view_of(sequence) for sequence in batch]
             first, dynamic_rank = views[0], 2
             batch = [view.contents for view in views]
         else:
             first, dynamic_rank = _view_of(batch), 1
+            if device is not None and not first.is_sparse:
+                first = NDArrayView.from_dense(first.contents, device, first.is_read_only, borrow=True)
             self._view = batch = first
         receiver = _Receiver(first.shape[1:], first.dtype, first.is_sparse, (None,) * dynamic_rank)
-        self.samples = samples_for(receiver, batch, seq_starts)
+        self.samples = moved(samples_for(receiver, batch, seq_starts), device)
 
     @classmethod
     def from_samples(cls, samples: Samples) -> Self:
@@ -61,7 +64,6 @@ class Value:
         read_only: bool = False,
     ) -> "Value":
         """The value that `data` is when fed to `var`."""
-        resolve_device(device)
         if isinstance(data, list) and data and var.dynamic_axes:
             # As in CNTK, each item is a sequence, if only of one sample.
             var = _Receiver(var.shape, var.dtype, var.is_sparse or sp.issparse(data[0]), (None, None))
@@ -71,8 +73,8 @@ class Value:
             array = numeric_array(data, var.dtype).copy()
             if var.dynamic_axes:
                 samples_for(var, array)
-            return Value(array)
-        value = Value.from_samples(samples_for(var, data, seq_starts))
+            return Value(array, device=device)
+        value = Value.from_samples(moved(samples_for(var, data, seq_starts), device))
         value.is_read_only = read_only
         return value
 
@@ -127,11 +129,11 @@ class Value:
 
     @property
     def is_sparse(self) -> bool:
-        return isinstance(self.samples.rows, SparseRows)
+        return not isinstance(self.samples, Resident) and isinstance(self.samples.rows, SparseRows)
 
     @property
     def device(self) -> DeviceDescriptor:
-        return resolve_device(None)
+        return device_of(self.samples)
 
     def __len__(self) -> int:
         return self.samples.batch_size
@@ -142,12 +144,17 @@ class Value:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return self.data.__array__(dtype, copy)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.data.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.data.__dlpack_device__() if isinstance(self.samples, Resident) else (DLPACK_CPU, 0)
+
     def asarray(self) -> Any:
         """A padded array, or a CSR matrix if the value is sparse and has no sequence axis."""
         if self._view is not None:
             return self._view.asarray()
-        rows = self.samples.rows
-        if isinstance(rows, SparseRows) and self.samples.lengths is None:
+        if self.is_sparse and self.samples.lengths is None and isinstance(rows := self.samples.rows, SparseRows):
             return rows.to_matrix()
         return self.samples.padded()
 
@@ -170,9 +177,8 @@ class _Receiver(NamedTuple):
 
 
 def _view_of(data: Any) -> NDArrayView:
-    return NDArrayView.from_data(
-        data if isinstance(data, NDArrayView) or sp.issparse(data) else numeric_array(data), borrow=True
-    )
+    is_ready = isinstance(data, NDArrayView) or sp.issparse(data) or is_on_gpu(data)
+    return NDArrayView.from_data(data if is_ready else numeric_array(data), borrow=True)
 
 
 def samples_for(receiver: Receiver, data: Any, starts: Sequence[bool] | None = None) -> Samples:

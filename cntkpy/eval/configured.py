@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from cntkpy._core.cores import MAX_THREADS
+from cntkpy._core.devices import DeviceDescriptor
 from cntkpy._core.pool import set_thread_count
 from cntkpy._formats.config import Config
 from cntkpy._graph import late
 from cntkpy._graph.function import Function
 from cntkpy._graph.variables import Constant, StoredVariable, Variable, as_dtype
 from cntkpy.config.builders import BUILDERS, network_from_config
+from cntkpy.config.devices import named_device
 from cntkpy.config.network import Network
 
 
@@ -24,8 +26,10 @@ def _in_precision(model: Function, dtype: Any) -> Function:
     return model.clone("share", substitutions) if substitutions else model
 
 
-def served_model(source: Any, dtype: Any) -> Network:
+def served_model(source: Any, dtype: Any) -> tuple[Network, DeviceDescriptor | None]:
     config = Config.of(source)
+    asked = config.find("deviceId")
+    device = None if asked is None or str(asked).lower() == "auto" else named_device(asked)
     if any(builder in config for builder in BUILDERS):
         network = network_from_config(config, dtype)
     elif "modelPath" in config:
@@ -42,4 +46,4 @@ def served_model(source: Any, dtype: Any) -> Network:
         count = threads.as_int(maximum=MAX_THREADS)
         if count > 0:
             set_thread_count(count)
-    return network
+    return network, device

@@ -4,7 +4,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from cntkpy import _ir as ir
-from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._core.devices import DeviceDescriptor, on_device
 from cntkpy._graph.accumulators import Accumulators
 from cntkpy._graph.function import Function, combine
 from cntkpy._graph.lowering import Lowering
@@ -103,7 +103,7 @@ class Evaluator:
         With `distributed`, each worker gives its share, and all get the mean over all their samples.
         """
         if device is not None:
-            resolve_device(device)
+            return on_device(device, Evaluator.test_minibatch, self, arguments, None, distributed)
         total, samples = self.measure(arguments, distributed)
         return total if self.is_cumulative else total / (samples or 1)
 

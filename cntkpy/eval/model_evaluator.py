@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from cntkpy._core.devices import DeviceDescriptor, on_device, resolve_device
 from cntkpy._core.stream import Stream
 from cntkpy._graph import late
 from cntkpy._graph.accumulators import Accumulators
@@ -23,6 +24,8 @@ from cntkpy.eval.schema import VariableSchema
 class ModelEvaluator:
     """Evaluates a `Function` or an NDL `Network` with the least work for each call. Use one for each thread.
 
+    It stays on its `device`, by default the one in use when it is made.
+
     >>> x = C.sequence.input_variable(1)
     >>> evaluator = C.eval.ModelEvaluator(C.plus(x, C.sequence.past_value(x), name="pairs"))
     >>> evaluator.start(["pairs"])
@@ -33,7 +36,8 @@ class ModelEvaluator:
     [7.0]
     """
 
-    def __init__(self, model: Function | Variable | Network) -> None:
+    def __init__(self, model: Function | Variable | Network, device: DeviceDescriptor | None = None) -> None:
+        self.device = resolve_device(device)
         self._network = model if isinstance(model, Network) else Network.of(model)
         self._program = Program(variables_in(self._network.outputs), self._network.inputs)
         self._is_started = False
@@ -55,12 +59,12 @@ class ModelEvaluator:
         >>> evaluator.forward_pass([[3, 4]])[0].tolist()
         [7.0]
         """
-        return cls(served_model(config, dtype))
+        return cls(*served_model(config, dtype))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: str | os.PathLike[str], device: DeviceDescriptor | None = None) -> Self:
         """The model in a file that `load_model` reads."""
-        return cls(late.load_model(path))
+        return cls(late.load_model(path), device)
 
     @property
     def input_schema(self) -> VariableSchema:
@@ -145,7 +149,7 @@ class ModelEvaluator:
             raise RuntimeError("another thread is using this evaluator; give each thread a clone")
         stream.busy, totals = program.is_recurrent, program.accumulators.saved()
         try:
-            return self._general_pass(inputs, outputs, reset)
+            return on_device(self.device, self._general_pass, inputs, outputs, reset)
         except ValueError:
             program.accumulators.restore(totals)
             raise

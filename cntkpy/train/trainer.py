@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntkpy import _ir as ir
-from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._core.devices import DeviceDescriptor, on_device
 from cntkpy._core.executor import Plan
 from cntkpy._formats import dictionary
 from cntkpy._graph.accumulators import Accumulators
@@ -171,7 +171,7 @@ class Trainer(Evaluator):
         With distributed learners, each worker gives its share, and the minibatch is empty only if all shares are.
         """
         if device is not None:
-            resolve_device(device)
+            return on_device(device, Trainer.train_minibatch, self, arguments, outputs, None, is_sweep_end)
         if self._shortcut is not None and outputs is None and type(arguments) is dict:
             plan, keys, learners_feeds, counted, shares = self._shortcut
             arrays, first, ends_sweep = arguments, arguments.get(counted), False

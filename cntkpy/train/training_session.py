@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cntkpy._core.devices import DeviceDescriptor, resolve_device
+from cntkpy._core.devices import DeviceDescriptor, on_device
 from cntkpy._mpi import ALONE, Group
 from cntkpy.debugging.profiler import enable_profiler
 from cntkpy.eval.evaluator import Evaluator
@@ -112,7 +112,8 @@ class TrainingSession:
 
     def train(self, device: DeviceDescriptor | None = None) -> None:
         """Train until the data ends, `max_samples` is reached, every learning rate is 0 or a callback says stop."""
-        resolve_device(device)
+        if device is not None:
+            return on_device(device, TrainingSession.train, self)
         trainer, saving, group = self._trainer, self._saving, self._group
         if saving.filename and (latest := group.on_main("the start of a session", self._checkpoint_to_resume)):
             self.restore_from_checkpoint(latest)

@@ -46,14 +46,6 @@ class Remote(np.ndarray):
         """A new array on the same GPU."""
         return empty(self.gpu.device, shape, dtype)
 
-    def beside(self, array):
-        """The array itself if it is on the same GPU; a copy there if it is on the host."""
-        if type(array) is not Remote:
-            return from_host(self.gpu.device, array)
-        if array.gpu is not self.gpu:
-            raise ValueError(f"the operands are on {self.device} and {array.device}; `to` moves one")
-        return array
-
     def copy(self):
         cdef Gpu gpu = self.gpu
         result = self.empty(self.shape, self.dtype)

@@ -22,6 +22,7 @@ from cntkpy._core.cuda.memory cimport CHUNK_BYTES, Block, Chunk, aligned
 from cntkpy._core.executor cimport Frame, Host, Plan, Step, Workspace, current_listener, replay
 from cntkpy._core.pool cimport dismiss, hire
 from cntkpy._core.storage cimport Storage
+from cntkpy._core.tensor_view cimport SharedArray
 
 import numpy as np
 
@@ -164,7 +165,7 @@ cdef struct Run:
 
 @cython.final
 cdef class GpuPlan(Plan):
-    """Feeds, and the arrays given for results, may be on the GPU."""
+    """Feeds, and the arrays given for results, may be TensorViews on the GPU."""
 
     cdef Gpu gpu
     cdef list copies, written_copies, refusing, generators
@@ -207,6 +208,11 @@ cdef class GpuPlan(Plan):
         self.multiplies = any([program.multiplies for program in found])
         return [(<size_t>run_program, item.operands, program.code) for item, program in zip(instructions, found)]
 
+    cdef bind_and_run(self, list feeds, list counts, list results, context):
+        arrays = None if results is None else arrays_of(results)
+        found = Plan.bind_and_run(self, arrays_of(feeds), counts, arrays, context)
+        return found if found is None or results is None else results
+
     @property
     def graph_count(self):
         return sum([(<Shape>shape).graphs[part] != NULL for shape in self.shapes.values() for part in range(2)])
@@ -229,16 +235,17 @@ cdef class GpuPlan(Plan):
             (<Copy>self.copies[i]).refresh(self.storages[i])
         return 0
 
-    cdef int lay_out(self, Run* run, Workspace space, list arrays) except -1:
+    cdef int lay_out(self, Run* run, list arrays) except -1:
+        """A feed from another GPU is replaced by a copy on the host."""
         cdef Py_ssize_t i, size, end = 0
         for i in range(len(arrays) + 1):
             if i == <Py_ssize_t>self.feeds.size():
                 run.faults, end = end, end + aligned(8 * self.fault_count)
             if i < len(arrays):
                 if type(arrays[i]) is Remote and arrays[i].gpu is not self.gpu:
-                    raise ValueError(f"an array is on {arrays[i].device}, but the plan runs on {self.device}")
+                    arrays[i] = arrays[i].to_host()
                 size = cnp.PyArray_NBYTES(arrays[i])
-                run.ports.push_back(Port(space.addresses[i], end, size, type(arrays[i]) is Remote))
+                run.ports.push_back(Port(<char*>cnp.PyArray_DATA(arrays[i]), end, size, type(arrays[i]) is Remote))
                 end += aligned(size)
         run.temporaries = end
         run.scratch = end + aligned(self.place_temporaries(run.frame.counts, NULL, NULL))
@@ -454,7 +461,8 @@ cdef class GpuPlan(Plan):
             run.addresses.data(), space.addresses.data(), space.counts.data(), &run.queue.team, 0, 0,
             self.steps.data(), seconds.data(), <PyObject*>NULL, 0,
         )
-        self.lay_out(&run, space, feeds + results)
+        arrays = feeds + results
+        self.lay_out(&run, arrays)
         for i in range(len(self.storages)):
             # From another GPU; no thread holds two locks at once.
             if (<Storage>self.storages[i]).newest is not self.copies[i]:
@@ -478,6 +486,10 @@ cdef class GpuPlan(Plan):
         if listener is not None:
             listener(self.source.instructions, seconds)
         return 0
+
+
+cdef list arrays_of(list items):
+    return [(<SharedArray>item).array if isinstance(item, SharedArray) else item for item in items]
 
 
 cdef inline void mark_written(Storage storage, Copy copy) noexcept:

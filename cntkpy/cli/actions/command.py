@@ -9,6 +9,7 @@ from cntkpy.cli.actions.log import Log
 from cntkpy.cli.actions.parallel import Workers
 from cntkpy.config import Network, load_network, network_from_config
 from cntkpy.config.builders import BUILDERS, builder_of
+from cntkpy.config.devices import named_device
 from cntkpy.config.network import Node
 
 
@@ -25,15 +26,6 @@ def path_for(path: str, separator: str, name: str) -> str:
     return path + separator + re.sub(r"[/\\\0]", "_", name)
 
 
-def _device(value: Value) -> device.DeviceDescriptor:
-    if str(value).lower() in ("auto", "cpu") or value.as_int() < 0:
-        return device.cpu()
-    try:
-        return device.gpu(value.as_int())
-    except (ValueError, RuntimeError) as error:
-        raise value.error(f"{error}; deviceId=-1 is the CPU") from None
-
-
 class Action:
     is_for_all_workers = True
 
@@ -41,7 +33,7 @@ class Action:
         self.block, self.log, self.workers = block, log, workers
         self.is_verbose = block.get("traceLevel", 0).as_int() > 0
         self._asked_device = block.get("deviceId", "auto")
-        self.device = _device(self._asked_device)
+        self.device = named_device(self._asked_device)
 
     def take_device(self) -> None:
         if not device.try_set_default_device(self.device):

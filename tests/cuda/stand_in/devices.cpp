@@ -141,6 +141,7 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 
 CUresult cuCtxPushCurrent(CUcontext context) {
     LOCK;
+    CHECK(called(__func__));
     REQUIRE(context >= contexts && context < contexts + MOST_DEVICES);
     stack.push_back(context);
     return CUDA_SUCCESS;

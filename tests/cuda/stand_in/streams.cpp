@@ -285,6 +285,7 @@ CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpd
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
     LOCK;
+    CHECK(called(__func__));
     KNOWN(executable, executables);
     executables.erase(executable);
     delete executable;

@@ -1,0 +1,6 @@
+from typing import Any
+
+def export(
+    array: Any, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+) -> Any: ...
+def adopt(source: Any) -> Any: ...
