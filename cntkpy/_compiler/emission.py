@@ -22,6 +22,7 @@ from cntkpy._core.storage import Storage
 from cntkpy._ir.callbacks import CALLBACK
 from cntkpy._ir.elementwise import REDUCE
 from cntkpy._ir.leaves import FEED, LITERAL, STATE
+from cntkpy._ir.random import DRAWS
 from cntkpy._ir.views import CONCAT, part_starts
 
 
@@ -60,6 +61,7 @@ class Emitter:
             commit = len(self.instructions) - effects
         offsets, region_bytes = place(self.lifetimes, len(self.rows), reuse_memory)
         cached_reads = (x for node in schedule.order if node in schedule.cached for x in schedule.sources(node))
+        generators = {node.inputs[0].options["storage"] for node in schedule.order if node.op in DRAWS}
         self.source = PlanSource(
             feeds=list(self.feeds.values()),
             results=results,
@@ -70,7 +72,7 @@ class Emitter:
             prelude=prelude,
             commit=commit,
             watched=list({x.options["storage"] for x in cached_reads if x.op is STATE}),
-            written=list(written_storages(schedule.order)),
+            written=[*written_storages(schedule.order), *generators],
         )
 
     def _count(self, rows: ir.Rows | None) -> int:

@@ -107,4 +107,4 @@ class PlanSource(NamedTuple):
     prelude: int  # the instructions before this one rerun only when a `watched` storage has changed
     commit: int  # those from this one on change the `written` storages, and cannot be interrupted
     watched: list[Storage]
-    written: list[Storage]
+    written: list[Storage]  # also the generators of random numbers, which any instruction may advance

@@ -91,6 +91,7 @@ def test_changed_statistics_reach_the_weights_they_were_folded_into():
     np.testing.assert_allclose(y.eval(DATA), before / 2)
 
 
+@pytest.mark.cpu
 def test_images_are_transposed_only_on_the_way_in_and_out():
     y, kernels = built(residual), Counter()
     executor.set_timing_listener(

@@ -60,13 +60,10 @@ cdef class Copy:
                     self.gpu.download(target, self.block.address, storage.counted)
                 storage.set_newest(None)
 
-    cdef bint is_current(self, Storage storage) noexcept:
-        return self.is_filled and self.version == storage.version
-
     cdef int refresh(self, Storage storage) except -1:
         cdef const char* source = <char*>cnp.PyArray_DATA(storage.host)
         cdef uint64_t version = storage.version
-        if not self.is_current(storage):
+        if not self.is_filled or self.version != version:
             with nogil:
                 self.gpu.upload(self.block.address, source, storage.counted, self.gpu.stream)
             self.version, self.is_filled = version, True
@@ -168,7 +165,7 @@ cdef class GpuPlan(Plan):
     """Feeds, and the arrays given for results, may be TensorViews on the GPU."""
 
     cdef Gpu gpu
-    cdef list copies, written_copies, refusing, generators
+    cdef list copies, written_copies, refusing
     cdef dict shapes
     cdef vector[Py_ssize_t] step_tables
     cdef Py_ssize_t head, fault_count
@@ -188,11 +185,6 @@ cdef class GpuPlan(Plan):
                 operand.buffer in results for operand in item.operands[:written_count(item)]
             ]):
                 self.head = max(self.head, position + 1, loop_end)
-        self.generators = [
-            item.operands[1].buffer - results.stop
-            for item in source.instructions
-            if isinstance(item, Instruction) and item.kernel in ("draw", "weighted_draw")
-        ]
         self.has_late_results, self.head = self.head > self.commit, min(self.head, self.commit)
         with self.gpu:
             self.copies = [copy_on(self.gpu, storage) for storage in self.storages]
@@ -476,10 +468,6 @@ cdef class GpuPlan(Plan):
         try:
             self.perform(&run, host)
         finally:
-            # Draws advance their generators even in a run that fails later.
-            for i in self.generators:
-                if (<Copy>self.copies[i]).is_current(self.storages[i]):
-                    mark_written(self.storages[i], self.copies[i])
             self.gpu.leave()
         if host is not None and host.error is not None:
             raise host.error

@@ -123,9 +123,13 @@ static cublasStatus_t multiply(
                 }
             std::vector<T> left = a.packed(batch, tf32), right = b.packed(batch, tf32);
             for (int64_t j = 0; j < n; j++) {
-                std::vector<double> sums(m);
-                for (int64_t p = 0; p < k; p++)
-                    for (int64_t i = 0; i < m; i++) sums[i] += double(left[p * m + i]) * right[j * k + p];
+                // In the product's own precision, and in slices, as cuBLAS cuts a long sum.
+                std::vector<T> sums(m), slice(m);
+                for (int64_t p = 0; p < k; p++) {
+                    for (int64_t i = 0; i < m; i++) slice[i] += left[p * m + i] * right[j * k + p];
+                    if (p % 512 == 511 || p == k - 1)
+                        for (int64_t i = 0; i < m; i++) sums[i] += std::exchange(slice[i], 0);
+                }
                 T* column = C + batch * c_stride + j * ldc;
                 for (int64_t i = 0; i < m; i++)
                     column[i] = (alpha ? alpha * sums[i] : 0) + (beta ? beta * column[i] : 0);
