@@ -128,9 +128,9 @@ cdef int attention_kernel(const Call* call, Team* team) noexcept nogil:
     cdef LineKernel kernels[6]
     kernels[0], kernels[1], kernels[2] = scores_line, query_gradient_line, blend_line
     kernels[3], kernels[4], kernels[5] = match_line, key_gradient_line, spread_line
-    cdef LineJob job = LineJob(call, kernels[call.options[1]], call.operands[1].rows)
+    cdef LineJob job = LineJob(call, kernels[call.options[1]], <LinesKernel>NULL, call.operands[1].rows)
     if call.options[1] < 4:
-        return each_line(call, team, job.kernel, job.lines)
+        return each_line(call, team, job.kernel, job.short_kernel, job.lines)
     team.run(team, memory_share, &job, shares_for(team, job.lines * call.options[0], LEAST_SOFTMAX_WORK))
     return 0
 

@@ -188,8 +188,8 @@ cdef void multiply(const Gemm* g, bint packed, Team* team) noexcept nogil:
         job.gemm.b_row, job.gemm.b_column = g.a_column, 1
         g = &job.gemm
     choose_panels(&job, team.owners if packed else team.threads)
-    # Few rows cost nearly as much as a whole tile, since reading b bounds them.
-    shares = shares_for(team, <double>max(g.m, TILE_ROWS) * job.vectors * LANES * g.k, LEAST_PRODUCT_WORK)
+    # Few rows cost nearly as much as a whole tile, since reading b bounds them. Writing c bounds few terms.
+    shares = shares_for(team, <double>max(g.m, TILE_ROWS) * job.vectors * LANES * max(g.k, 8), LEAST_PRODUCT_WORK)
     if shares > 1 and not packed and g.b_column == 1 and g.k >= 4 * shares * max(g.m, 32) and g.k * g.n >= 65536:
         # Weights are updated, and used by the backward pass, row by row: no row has to move to another core.
         if (shares - 1) * g.m * g.n * sizeof(real) <= PARTIAL_BYTES:

@@ -5,27 +5,52 @@ cdef enum:
 
 ctypedef void (*LineKernel)(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil
 
+
+cdef inline real* line_of(const Call* call, int operand, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
+    return <real*>call.operands[operand].data + line * width
+
+
+cdef inline vec label_loss(vec label, vec surprise) noexcept nogil:
+    """A class masked by a score of minus infinity costs nothing unless it is the label."""
+    return when(ne(label, zero), label * surprise, zero)
+
+
+cdef inline vec whole_loss(vec loss, vec mass, vec log_sum) noexcept nogil:
+    """Summed this way, labels whose mass is 1 lose no precision to large scores."""
+    return when(eq(mass, one), loss, loss + (one - mass) * log_sum)
+
+
+include "short_lines.pxi"
+
+
 cdef struct LineJob:
     const Call* call
     LineKernel kernel
+    LinesKernel short_kernel  # or NULL
     Py_ssize_t lines
 
 
 cdef void lines_share(void* argument, Share* share) noexcept nogil:
     cdef LineJob* job = <LineJob*>argument
-    cdef Py_ssize_t line
-    for line in range(share_start(share, job.lines), share_stop(share, job.lines)):
-        job.kernel(job.call, line, job.call.options[0])
+    cdef Py_ssize_t line = share_start(share, job.lines), stop = share_stop(share, job.lines)
+    cdef Lines lines
+    lines.width = job.call.options[0]
+    while job.short_kernel != NULL and lines.width < min(<Py_ssize_t>LANES, 2 * (stop - line)):
+        lines.first, lines.count = line, min(<Py_ssize_t>LANES, stop - line)
+        take_lines(job.call, &lines)
+        job.short_kernel(job.call, &lines)
+        line += lines.count
+    for line in range(line, stop):
+        job.kernel(job.call, line, lines.width)
 
 
-cdef int each_line(const Call* call, Team* team, LineKernel kernel, Py_ssize_t lines) noexcept nogil:
-    cdef LineJob job = LineJob(call, kernel, lines)
-    team.run(team, lines_share, &job, shares_for(team, lines * (call.options[0] + 64), LEAST_SOFTMAX_WORK))
+cdef int each_line(
+    const Call* call, Team* team, LineKernel kernel, LinesKernel short_kernel, Py_ssize_t lines
+) noexcept nogil:
+    cdef LineJob job = LineJob(call, kernel, short_kernel, lines)
+    cdef Py_ssize_t overhead = 16 if short_kernel != NULL and call.options[0] < LANES else 64
+    team.run(team, lines_share, &job, shares_for(team, lines * (call.options[0] + overhead), LEAST_SOFTMAX_WORK))
     return 0
-
-
-cdef inline real* line_of(const Call* call, int operand, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
-    return <real*>call.operands[operand].data + line * width
 
 
 cdef inline vec load_scores(const real* scores, Py_ssize_t left) noexcept nogil:
@@ -97,7 +122,7 @@ cdef void softmax_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noex
 
 cdef int softmax_kernel(const Call* call, Team* team) noexcept nogil:
     """Operands: result, scores. The flag asks for the logarithm."""
-    return each_line(call, team, softmax_line, elements(&call.operands[1]) // call.options[0])
+    return each_line(call, team, softmax_line, softmax_lines, elements(&call.operands[1]) // call.options[0])
 
 
 cdef void cross_entropy_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
@@ -114,20 +139,17 @@ cdef void cross_entropy_line(const Call* call, Py_ssize_t line, Py_ssize_t width
     else:
         while i < width:
             labels = load_up_to(line_of(call, 2, line, width) + i, width - i)
-            # A class masked by a score of minus infinity costs nothing unless it is the label.
-            total = total + when(
-                ne(labels, zero), labels * (shift - (load_up_to(scores + i, width - i) - splat(top))), zero
-            )
+            total = total + label_loss(labels, shift - (load_up_to(scores + i, width - i) - splat(top)))
             masses = masses + labels
             i += LANES
         loss, mass = across(plus, total), across(plus, masses)
-    # Summed this way, labels that add up to 1 lose no precision to large scores.
-    line_of(call, 0, line, 1)[0] = loss if mass == 1 else loss + (1 - mass) * (top + lane(shift, 0))
+    line_of(call, 0, line, 1)[0] = lane(whole_loss(splat(loss), splat(mass), splat(top) + shift), 0)
 
 
 cdef int cross_entropy_kernel(const Call* call, Team* team) noexcept nogil:
     """loss = log_sum_exp(scores) - sum(labels * scores). Operands: loss, scores, labels. Flag: sparse labels."""
-    return each_line(call, team, cross_entropy_line, elements(&call.operands[0]))
+    cdef LinesKernel short_kernel = <LinesKernel>NULL if call.options[1] else cross_entropy_lines
+    return each_line(call, team, cross_entropy_line, short_kernel, elements(&call.operands[0]))
 
 
 cdef void cross_entropy_gradient_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
@@ -143,7 +165,8 @@ cdef void cross_entropy_gradient_line(const Call* call, Py_ssize_t line, Py_ssiz
 
 cdef int cross_entropy_gradient_kernel(const Call* call, Team* team) noexcept nogil:
     """result = dy * (softmax(scores) - labels). Operands: result, scores, labels, dy."""
-    return each_line(call, team, cross_entropy_gradient_line, elements(&call.operands[3]))
+    cdef LinesKernel short_kernel = <LinesKernel>NULL if call.options[1] else cross_entropy_gradient_lines
+    return each_line(call, team, cross_entropy_gradient_line, short_kernel, elements(&call.operands[3]))
 
 
 cdef void argmax_line(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil:
@@ -173,7 +196,7 @@ cdef int argmax_kernel(const Call* call, Team* team) noexcept nogil:
     """The position of the first maximum or NaN. Operands: result, scores; for sparse ones, room for a dense line."""
     cdef Py_ssize_t line
     if not call.options[1]:
-        return each_line(call, team, argmax_line, elements(&call.operands[0]))
+        return each_line(call, team, argmax_line, <LinesKernel>NULL, elements(&call.operands[0]))
     for line in range(elements(&call.operands[0])):
         argmax_line(call, line, call.options[0])
     return 0
