@@ -18,6 +18,7 @@ from cntkpy._runtime.executable import Bindings, Executable, input_node, output_
 from cntkpy._runtime.values import samples_for
 
 Variables = tuple[Variable, ...]
+Direct = Callable[[Any], list[np.ndarray] | None]
 
 
 def _gradient_type(gradient: ir.Node) -> ir.Type:
@@ -66,11 +67,21 @@ class BackPropState(NamedTuple):
     device: DeviceDescriptor
 
 
+def _direct_way(runner: Runner, variables: Variables) -> Direct:
+    """It takes arrays that are just as the plan wants them and gives the variables' values, or else gives None."""
+    variant = runner.variants.get(())
+    is_plain = all(rows == ir.BATCH for rows in runner.inputs.values()) and not any(x.is_sparse for x in variables)
+    if variant and is_plain and set(variant.executable.feeds) == set(runner.inputs):
+        return partial(variant.executable.plan.run_by_key, variant.executable.feeds)
+    return lambda arguments: None
+
+
 class Evaluation:
     """The plans of one function."""
 
     def __init__(self) -> None:
         self.runners: dict[Hashable, Runner] = {}
+        self.direct: dict[Hashable, Direct] = {}
         self.carried: dict[Variable, np.ndarray] = {}
 
     def _run(
@@ -87,13 +98,16 @@ class Evaluation:
     def forward(
         self, arguments: Any, outputs: Variables, kept: Variables, as_numpy: bool
     ) -> tuple[BackPropState | None, dict[Variable, Any]]:
+        key = outputs, kept
+        if as_numpy and key in self.direct and (results := self.direct[key](arguments)):
+            return None, dict(zip(outputs, results, strict=False))
+
         def build(lowering: Lowering) -> tuple[list[ir.Node], _Backward | None]:
             backward = _Backward(lowering, kept) if kept else None
             return [output_node(lowering[output]) for output in outputs] + (
                 backward.saved if backward else []
             ), backward
 
-        key = outputs, kept
         runner = self.runners.get(key) or self.runners.setdefault(
             key, Runner([*outputs, *kept], build, is_training=bool(kept))
         )
@@ -103,46 +117,42 @@ class Evaluation:
             for x, type, array in zip(outputs, types, results, strict=False)
         }
         if backward is None:
+            if key not in self.direct:
+                self.direct[key] = _direct_way(runner, outputs)
             return None, values
         # The caller may reuse its arrays before the backward pass.
         bindings.arrays = {key: _copied(array) for key, array in bindings.arrays.items()}
         bindings.arrays.update(zip(backward.saved, results[len(outputs) :], strict=True))
         return BackPropState(backward, bindings, resolve_device()), values
 
-    def shortcuts(self, output: Variable) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
-        """Two ways to evaluate the output again.
-
-        The first takes arrays that are just as the plan wants them and gives a list of the result, or gives None.
-        The second takes any arguments and gives the value.
-        """
+    def shortcuts(self, output: Variable) -> tuple[Direct, Callable[[Any], Any]]:
+        """Two ways to evaluate the output again: the direct one, and one that takes any arguments."""
         runner = self.runners[(output,), ()]
 
         def evaluate(arguments: Any) -> Any:
             results, types, _, bindings = self._run(runner, arguments)
             return present(output, types[0], results[0], bindings)
 
-        variant = runner.variants.get(())
-        if variant and not output.is_sparse and all(rows == ir.BATCH for rows in runner.inputs.values()):
-            executable = variant.executable
-            if set(executable.feeds) == set(runner.inputs):
-                return partial(executable.plan.run_by_key, executable.feeds), evaluate
-        return lambda arguments: None, evaluate
+        return self.direct[(output,), ()], evaluate
 
-    def grad(
-        self, arguments: Any, root: Variable, wanted: Variables, outputs: Variables, as_numpy: bool
-    ) -> tuple[dict[Variable, Any], dict[Variable, Any]]:
+    def grad(self, arguments: Any, root: Variable, wanted: Variables, outputs: Variables, as_numpy: bool) -> list[Any]:
+        """The gradients, then the values of the outputs."""
+        key = root, wanted, outputs
+        if as_numpy and key in self.direct and (results := self.direct[key](arguments)):
+            return results
+
         def build(lowering: Lowering) -> tuple[list[ir.Node], list[ir.Type]]:
             gradients = lowering.gradients({root: ir.filled(1, lowering[root].type)}, wanted)
             roots = [output_node(node) for node in gradients + [lowering[output] for output in outputs]]
             return roots, [*map(_gradient_type, gradients), *(node.type for node in roots[len(wanted) :])]
 
-        key = root, wanted, outputs
         runner = self.runners.get(key) or self.runners.setdefault(
             key, Runner([root, *outputs], build, is_training=True)
         )
         results, _, types, bindings = self._run(runner, arguments, None if as_numpy else 0)
-        values = [present(*item, bindings, as_numpy) for item in zip(wanted + outputs, types, results, strict=True)]
-        return dict(zip(wanted, values, strict=False)), dict(zip(outputs, values[len(wanted) :], strict=True))
+        if key not in self.direct:
+            self.direct[key] = _direct_way(runner, wanted + outputs)
+        return [present(*item, bindings, as_numpy) for item in zip(wanted + outputs, types, results, strict=True)]
 
 
 class _Seed(NamedTuple):

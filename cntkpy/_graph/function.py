@@ -361,9 +361,14 @@ class Function(Structure):
         if not wanted or not all(variable.needs_gradient for variable in wanted):
             raise ValueError(f"grad is for parameters and inputs with needs_gradient=True; got {list(wanted)}")
         root = self.output if grad_root is None else as_variable(grad_root)
-        found = self._plans().grad(at, root, wanted, variables_in(outputs), as_numpy)
-        gradients, values = (next(iter(part.values())) if len(part) == 1 else ByVariable(part) for part in found)
-        return (gradients, values) if found[1] else gradients
+        outputs = variables_in(outputs)
+        found = self._plans().grad(at, root, wanted, outputs, as_numpy)
+        gradients = _bare_or_by_variable(wanted, found)
+        return (gradients, _bare_or_by_variable(outputs, found[len(wanted) :])) if outputs else gradients
+
+
+def _bare_or_by_variable(variables: Sequence[Variable], values: Sequence[Any]) -> Any:
+    return values[0] if len(variables) == 1 else ByVariable(zip(variables, values, strict=False))
 
 
 def as_variable(operand: Any, dtype: Any = None) -> Variable:

@@ -107,6 +107,8 @@ cdef void multiply_group(
             tile.last_lanes = min(<Py_ssize_t>LANES, g.n - columns[p + 1] + LANES)
             if is_far:
                 prefetch_matrix(tile.c, g.c_row, next_row - row, columns[p + 1] - columns[p], True)
+            if is_far and tile.d != NULL and tile.d != tile.c:
+                prefetch_matrix(tile.d, tile.d_row, next_row - row, columns[p + 1] - columns[p])
             if is_far and tile.a_column == 1 and next_row < stop:
                 prefetch_matrix(tile.a + (next_row - row) * g.a_row + p * part, g.a_row, TILE_ROWS, part)
             run_tile(&tile, next_row - row, (columns[p + 1] - columns[p]) // LANES)
