@@ -28,28 +28,33 @@ cdef Py_ssize_t checked_record(Py_ssize_t numbers, Py_ssize_t length, int bits, 
 
 cdef void encode_signs(floating* values, floating* levels, uint32_t* record) noexcept nogil:
     """The two levels are the means of the positive numbers and of the others."""
-    cdef floating[LANES] totals, positives, counts
+    # One pass for each job, without branches: the compiler vectorises no others.
+    cdef floating[BLOCK] signs
+    cdef floating[LANES] totals, positives
     cdef uint32_t[LANES] words
-    cdef floating total = 0, positive = 0, count = 0, value, low, step
-    cdef int row, lane
-    cdef uint32_t bit
+    cdef int32_t[BLOCK] masks
+    cdef floating total = 0, positive = 0, low, step
+    cdef int i, row, lane, count = 0
+    for i in range(BLOCK):
+        masks[i] = -<int32_t>(values[i] > 0)
+    for i in range(BLOCK):
+        count -= masks[i]
+        signs[i] = -masks[i]
     for lane in range(LANES):
-        totals[lane] = positives[lane] = counts[lane] = words[lane] = 0
+        totals[lane] = positives[lane] = words[lane] = 0
     for row in range(32):
-        bit = 1U << row
         for lane in range(LANES):
-            value = values[row * LANES + lane]
-            totals[lane] += value
-            positives[lane] += value * <floating><int32_t>(value > 0)
-            counts[lane] += <floating><int32_t>(value > 0)
-            words[lane] |= bit & -<uint32_t>(value > 0)
+            words[lane] |= masks[row * LANES + lane] & 1U << row
+    for row in range(32):
+        for lane in range(LANES):
+            totals[lane] += values[row * LANES + lane]
+            positives[lane] += values[row * LANES + lane] * signs[row * LANES + lane]
     for lane in range(LANES):
-        total, positive, count = total + totals[lane], positive + positives[lane], count + counts[lane]
-        record[lane] = words[lane]
+        total, positive, record[lane] = total + totals[lane], positive + positives[lane], words[lane]
     levels[0] = low = (total - positive) / max(BLOCK - count, 1)
     levels[1] = step = positive / max(count, 1) - low
-    for lane in range(BLOCK):
-        values[lane] -= low + step * <floating><int32_t>(values[lane] > 0)
+    for i in range(BLOCK):
+        values[i] -= low + step * signs[i]
 
 
 cdef void encode_range(floating* values, floating* levels, uint32_t* words, int bits) noexcept nogil:
