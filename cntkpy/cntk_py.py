@@ -25,3 +25,11 @@ def enable_synchronous_gpukernel_execution() -> None:
 
 def disable_forward_values_sharing() -> None:
     """Has nothing to change: a value that is asked for is never overwritten."""
+
+
+def use_sparse_gradient_aggregation_in_data_parallel_sgd(enable: bool) -> None:
+    """Has nothing to change: an embedding's gradient travels as rows on every device."""
+
+
+def set_mpipack_threshold(size: int) -> None:
+    """Has nothing to change: the size of the buffers in which gradients travel follows the model's."""

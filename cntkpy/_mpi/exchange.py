@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -86,6 +87,7 @@ class Exchange:
         self._group, self.entries, large = group, dict(entries), large_bytes(entries)
         self._carriers: dict[int, tuple[_Buffer | _Table, int]] = {}
         self._buffers: list[_Buffer] = []
+        self._tags = count(TAGS, TAGS)
         filling: dict[tuple[np.dtype, int], dict[int, Entry]] = {}
         for key, entry in entries.items():
             if entry.height:
@@ -105,7 +107,7 @@ class Exchange:
         self._poller: threading.Thread | None = None
 
     def _add(self, carrier: _Buffer | _Table, keys: Sequence[int]) -> None:
-        tag = TAGS * (1 + len(self._carriers))
+        tag = next(self._tags)
         self._carriers.update(dict.fromkeys(keys, (carrier, tag)))
         self._buffers += [carrier] if isinstance(carrier, _Buffer) else []
 
@@ -116,7 +118,7 @@ class Exchange:
             with self._lock:
                 self._under_way[transfer] = next(transfer)
         # MPI moves data only while it is called. On one host the moving is work for these same cores, and can wait.
-        if not self._advance() and self._group.spans_hosts and self._poller is None:
+        if not self._advance() and self._group.needs_polling and self._poller is None:
             self._poller = threading.Thread(target=self._poll, name="cntkpy-exchange", daemon=True)
             self._poller.start()
 

@@ -20,7 +20,8 @@ import numpy as np
 
 Result = TypeVar("Result")
 
-SPIN_SECONDS, CROWDED_SECONDS, PATIENT_SECONDS, LONGEST_NAP_SECONDS = 2e-5, 1e-3, 0.02, 2e-3
+# A waiting worker spins, then yields, then sleeps. A yield that lasts CROWDED_SECONDS has let something else run.
+SPIN_SECONDS, PATIENT_SECONDS, LONGEST_NAP_SECONDS, CROWDED_SECONDS = 2e-5, 0.02, 2e-3, 1e-3
 _crowded_until = 0.0
 _NUMBERS = 3
 _POOLING, _NO_DUTY = 2**40, np.inf
@@ -64,6 +65,7 @@ class Group:
 
     Attributes:
         servers: For each duty's number, what a waiting worker does. It gets what `meet` returns to the others.
+        needs_polling: Whether the workers are on several hosts, and a second thread may call MPI.
         bytes_sent: The numbers that this worker has given to MPI to be added up.
     """
 
@@ -81,7 +83,7 @@ class Group:
 
             self.mpi, self._objects = MPI, pkl5.Intracomm(comm)
             neighbours = comm.Split_type(MPI.COMM_TYPE_SHARED)
-            self.spans_hosts = neighbours.size < self.size
+            self.needs_polling = neighbours.size < self.size and MPI.Query_thread() >= MPI.THREAD_SERIALIZED
             neighbours.Free()
             self.hosts = self.gathered(platform.node())
 
@@ -106,7 +108,7 @@ class Group:
             if first == duty:
                 return table[:, 2:]
             if not serves:
-                raise RuntimeError("this worker's script has exited, and the others still need it")
+                raise RuntimeError("this worker's script has stopped short, and the others still need it")
             if not self._has_served:
                 self._has_served = True
                 print(f"Worker {self.rank} is at {name}; it joins the others' steps without data", file=sys.stderr)

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from cntkpy._core.cores import launched_ranks
+from cntkpy._core.pool import thread_count
 from cntkpy._mpi.group import ALONE, Group, flush_output
 
 _END = "the end of the script"
@@ -25,10 +26,11 @@ def world() -> Group:
 def _started() -> Group:
     ranks = launched_ranks()
     try:
+        import threadpoolctl
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise RuntimeError(
-            f"this process is one of {ranks} ranks, which need mpi4py and an MPI library to train together: "
+            f"this process is one of {ranks} ranks, which need MPI to train together: install an MPI library and "
             f"pip install 'cntkpy[mpi]' ({error})"
         ) from None
     if MPI.COMM_WORLD.size == 1:
@@ -42,13 +44,17 @@ def _started() -> Group:
     frames = (frame for frame, _ in walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
     script = next((frame for frame in frames if frame.f_globals.get("__name__") == "__main__"), None)
     atexit.register(_leave, group, script, os.getpid())
-    _end_job_on_error(group)
+    _give_up_on_errors()
+    # NumPy's and SciPy's pools would each take all the host's cores.
+    for library in threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers:
+        library.set_num_threads(min(library.num_threads, thread_count()))
     return group
 
 
 def finish() -> None:
-    """Wait until all have finished, serving those that have not."""
-    world().meet(_END)
+    """Wait until all have finished, serving those that have not; but not on an exception's way through `finally`."""
+    with world().unbroken():
+        world().meet(_END, serves=sys.exception() is None)
 
 
 def _leave(group: Group, script: FrameType | None, process: int) -> None:
@@ -62,22 +68,30 @@ def _leave(group: Group, script: FrameType | None, process: int) -> None:
             pass
 
 
-def _end_job_on_error(group: Group | None) -> None:
-    """Left to itself, a worker that fails waits for the others in MPI's shutdown, or they for it in MPI's start."""
+def give_up() -> None:
+    """End the job, if there is one, after an error that has been reported.
+
+    Left to itself, a worker that fails waits for the others in MPI's shutdown, or they wait for it in MPI's start.
+    """
+    if _started.cache_info().currsize and _started().size > 1:
+        if not _started().mpi.Is_finalized():
+            _started().abort()
+    elif launched_ranks() > 1 and "PMI_FD" in os.environ:
+        flush_output()
+        # MPICH's launcher overlooks an exit status before MPI has started, but not a signal.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _give_up_on_errors() -> None:
     report = sys.excepthook
 
     def hook(*error: Any) -> None:
         report(*error)
-        if group is not None and not group.mpi.Is_finalized():
-            group.abort()
-        if group is None and sys.excepthook is hook:
-            flush_output()
-            # MPICH's launcher overlooks an exit status before MPI has started, but not a signal.
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGTERM)
+        give_up()
 
     sys.excepthook = hook
 
 
 if launched_ranks() > 1:
-    _end_job_on_error(None)
+    _give_up_on_errors()

@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from cntkpy._mpi.job import give_up
 from cntkpy.cli import convert, data, demo, inspect, run
 from cntkpy.cli.commands import Version, add_commands
 
@@ -33,9 +34,12 @@ def _run(arguments: Sequence[str]) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        return _run(sys.argv[1:] if arguments is None else arguments)
+        status = _run(sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:
-        return 130
+        status = 130
     except (MemoryError, OSError, RuntimeError, ValueError) as error:
         print("cntkpy:", *(str(error) or type(error).__name__).splitlines(), file=sys.stderr)
-        return 1
+        status = 1
+    if status:
+        give_up()
+    return status

@@ -24,6 +24,12 @@ __all__ = [
 ]
 
 
+def local_state(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The local learner's part of any learner's checkpoint."""
+    base = checkpoint["base"] if "localTotalNumSamplesSeen" in checkpoint else checkpoint
+    return base.get("localLearners", base)
+
+
 @Learner.register
 class DistributedLearner:
     """A learner on behalf of all workers. Whatever it does not define is the local learner's."""
@@ -80,7 +86,7 @@ class DistributedLearner:
         return {"localLearners": self._learner.create_checkpoint(), "totalNumberOfSamplesSeen": samples}
 
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        self._learner.restore_from_checkpoint(checkpoint.get("localLearners", checkpoint))
+        self._learner.restore_from_checkpoint(local_state(checkpoint))
 
 
 class BlockMomentumLearner(DistributedLearner):
@@ -169,7 +175,7 @@ class BlockMomentumLearner(DistributedLearner):
         shapes = [parameter.shape for parameter in self.parameters] if starts or velocities else []
         if not shapes == [x.shape for x in starts] == [x.shape for x in velocities]:
             raise ValueError("the checkpoint's block momentum is for other parameters")
-        super().restore_from_checkpoint(checkpoint.get("base", checkpoint))
+        super().restore_from_checkpoint(checkpoint)
         self._filled, self._starts, self._velocities = int(checkpoint.get("block_samples", 0)), starts, velocities
 
 

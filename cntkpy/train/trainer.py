@@ -26,6 +26,7 @@ from cntkpy.io.minibatch import MinibatchData
 from cntkpy.learners import Learner
 from cntkpy.ops import reduce_sum
 from cntkpy.train import checkpoints
+from cntkpy.train.distributed import DistributedLearner, local_state
 from cntkpy.train.teamwork import team_of
 
 __all__ = ["DataUnit", "Trainer"]
@@ -350,7 +351,8 @@ class Trainer(Evaluator):
                     x: np.array(arrays[str(i)], x.dtype) for i, x in enumerate(self._delays()) if str(i) in arrays
                 }
                 for learner, saved in zip(learners, state["Learners"], strict=True):
-                    learner.restore_from_checkpoint(checkpoints.plain(saved))
+                    own = saved if isinstance(learner, DistributedLearner) else local_state(saved)
+                    learner.restore_from_checkpoint(checkpoints.plain(own))
             with checkpoints.blaming(model_file):
                 self._saved_function().restore(model_file)
         except BaseException:

@@ -38,9 +38,9 @@ def run(command, seconds=30, **variables):
     return job.returncode, job.stdout + job.stderr
 
 
-def launch(ranks, script, *arguments, **options):
+def launch(ranks, script, *arguments, through=(), **options):
     launcher = [MPIEXEC, "-launcher", "fork", "-localhost", "127.0.0.1", "-n", str(ranks)]
-    return run([*launcher, sys.executable, "-W", "error", HERE / script, *map(str, arguments)], **options)
+    return run([*launcher, sys.executable, "-W", "error", *through, HERE / script, *map(str, arguments)], **options)
 
 
 @pytest.fixture(scope="module")
@@ -83,15 +83,15 @@ def test_a_script_that_ends_early_serves_the_others(folder, ranks):
 
 def test_one_process_resumes_what_several_saved(folder):
     job(folder, 3)
-    assert_same_model(resumable(folder, "relay", 20), resumable(folder, None, 20, None))
+    assert_same_model(resumable(folder, "relay", 20, wrap=None), resumable(folder, None, 20, None))
 
 
 def test_each_fault_ends_the_job_and_the_checkpoint_resumes_it(folder):
     for ranks, fault, step, causes in [
-        (2, "before MPI", 0, ["LookupError: a fault on purpose"]),
         (2, "exception", 6, ["LookupError: a fault on purpose", "Worker 1 of 2 has failed"]),
         (3, "kill", 11, ["Killed (signal 9)", "Restoring"]),
-        (3, "exit", 13, ["a fault on purpose", "script has exited", "Worker 1 of 3", "Restoring"]),
+        (3, "exit", 13, ["a fault on purpose", "stopped short", "Worker 1 of 3", "Restoring"]),
+        (2, "finally", 15, ["LookupError: a fault on purpose", "Worker 1 of 2 has failed"]),
         (2, "caught", 18, ["sparse index or offset 777", "Worker 1 of 2 has failed", "Restoring"]),
     ]:
         status, output = launch(ranks, "worker_faults.py", folder, fault, step)
@@ -100,6 +100,12 @@ def test_each_fault_ends_the_job_and_the_checkpoint_resumes_it(folder):
     assert status == 0 and output.count("Restoring") == 1, output
     np.testing.assert_allclose(np.load(folder / "final.npy"), values(resumable(folder, None, 24, None)), rtol=1e-9)
     assert sorted(path.name for path in folder.glob("faulty*")) == ["faulty", "faulty.ckp"]
+
+
+@pytest.mark.parametrize("through", [(), ("-m", "cntkpy", "run")])
+def test_a_fault_before_mpi_starts_ends_the_job(folder, through):
+    status, output = launch(2, "worker_faults.py", folder, "before MPI", 0, through=through)
+    assert status and "LookupError: a fault on purpose" in output, output
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import threadpoolctl
 from worker_models import (
     LEARNERS,
     Recorder,
@@ -58,6 +59,7 @@ def communicator():
     assert [x.global_rank for x in everyone.workers()] == list(range(workers))
     assert everyone.current_worker() == everyone.workers()[rank] and everyone.is_main() == (rank == 0)
     assert pool.thread_count() <= max(1, os.cpu_count() // workers)
+    assert {each["num_threads"] for each in threadpoolctl.threadpool_info()} <= {*range(pool.thread_count() + 1)}
     found = []
     everyone.gather({"rank": rank}, found, everyone.workers())
     assert found == [{"rank": each} for each in range(workers)]
@@ -474,7 +476,7 @@ def held_back_gradients_and_blocks_suit_another_number():
 @check()
 def transfers_move_during_the_backward_pass():
     """Between hosts, a large gradient arrives while the workers are still busy with something else."""
-    if not world().spans_hosts:
+    if not world().needs_polling:
         return
 
     class Slow(C.ops.functions.UserFunction):

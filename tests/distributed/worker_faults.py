@@ -19,7 +19,7 @@ class Failing(C.TrainingSession):
     def on_minibatch_start(self):
         if C.Communicator.rank() != 1 or self._trainer.total_number_of_units_seen(C.DataUnit.minibatch) != step:
             return
-        if fault == "exception":
+        if fault in ("exception", "finally"):
             raise LookupError("a fault on purpose")
         if fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
@@ -36,6 +36,10 @@ class Failing(C.TrainingSession):
                 print("The script went on")
 
 
-net = resumable(folder, "faulty", 24, session=Failing)
+try:
+    net = resumable(folder, "faulty", 24, session=Failing)
+finally:
+    if fault == "finally":
+        C.Communicator.finalize()
 if C.Communicator.rank() == 0:
     np.save(folder / "final.npy", values(net))

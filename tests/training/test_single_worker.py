@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from training_cases import LEARNERS, regression, steps
@@ -37,3 +39,13 @@ def test_block_momentum(looks_ahead):
         velocity = kept * velocity + (1 - kept) * 0.75 * change
         expected -= velocity + (kept * velocity if looks_ahead else 0)
     assert w.value.item() == pytest.approx(expected, rel=1e-12)
+
+
+def test_a_checkpoint_suits_its_learner_however_that_is_wrapped(monkeypatch, tmp_path):
+    wraps = [C.data_parallel_distributed_learner, lambda x: C.block_momentum_distributed_learner(x, 99), lambda x: x]
+    for saver, opener in itertools.permutations(wraps, 2):
+        saving, opening = wrapped(monkeypatch, saver), wrapped(monkeypatch, opener)
+        steps(*saving, range(3))
+        saving[0].save_checkpoint(tmp_path / "run")
+        opening[0].restore_from_checkpoint(tmp_path / "run")
+        assert steps(*opening, range(3, 6)) == steps(*saving, range(3, 6))
