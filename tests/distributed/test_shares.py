@@ -92,3 +92,17 @@ def test_parts_make_up_one_readers_minibatches(kind, tmp_path):
     sources = [source() for _ in range(3)]
     assert list(parts_of(sources, 17)) == list(parts_of([source()], 17))
     assert sources[0]._batcher._by_chunk == (kind == "many chunks")
+
+
+def test_parts_of_images_have_one_readers_crops(tmp_path):
+    image = pytest.importorskip("PIL.Image")
+    image.fromarray(np.random.default_rng(0).integers(256, size=(9, 9, 3), dtype=np.uint8)).save(tmp_path / "a.png")
+    (tmp_path / "map").write_text(f"{tmp_path / 'a.png'}\t0\n" * 7)
+    transforms = [C.io.transforms.crop("randomside", side_ratio=0.5), C.io.transforms.scale(4, 4, 3)]
+    streams = C.io.StreamDefs(x=C.io.StreamDef("image", transforms=transforms), y=C.io.StreamDef("label", 1))
+
+    def images(workers, rank):
+        source = C.io.MinibatchSource(C.io.ImageDeserializer(str(tmp_path / "map"), streams))
+        return source._next_part(7, workers, rank)[source.streams.x].asarray()
+
+    np.testing.assert_array_equal(np.concatenate([images(3, rank) for rank in range(3)]), images(1, 0))

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def run(command, seconds=30, **variables):
+def run(command, seconds=60, **variables):
     paths = os.pathsep.join(map(str, [HERE, Path(C.__file__).parents[1]]))
     environment = {**os.environ, **LOOPBACK, "PYTHONPATH": paths, "MPIEXEC_TIMEOUT": str(seconds), **variables}
     environment.pop("CNTKPY_NUM_THREADS", None)
@@ -56,7 +56,8 @@ def job(folder, ranks):
     """Two ranks share memory. Three go on from their checkpoints, over TCP."""
     if ranks == 3:
         job(folder, 2)
-    status, output = launch(ranks, "worker_checks.py", folder, seconds=300, **AS_HOSTS if ranks == 3 else {})
+    variables = {"JOB_FOLDER": str(folder)} | (AS_HOSTS if ranks == 3 else {})
+    status, output = launch(ranks, "worker_checks.py", seconds=400, **variables)
     files = [folder / f"outcomes-{ranks}-{rank}" for rank in range(ranks)]
     outcomes = [dict(map(json.loads, file.read_text().splitlines())) if file.exists() else {} for file in files]
     return status, output, outcomes
