@@ -21,7 +21,7 @@ from cntkpy._ir.convolution import (
 
 # With fewer channels the sums cost more than is saved. With more, the components outgrow a thread's scratch.
 LEAST_CHANNELS = 16
-MOST_CHANNEL_BYTES = 1024
+MOST_CHANNEL_BYTES = {CONVOLVE: 2048, WEIGHTS_GRADIENT: 1024}
 # The weights grow by 16/9 and have to be made. If they are many, a small image does not repay that.
 FEW_CHANNEL_PAIRS = 4096
 LEAST_PIXELS = 144
@@ -46,7 +46,7 @@ def _gains(node: ir.Node) -> bool:
         and min(counts(windows)) > 3
         and channels[0] == node.inputs[0].shape[-1]
         and min(channels) >= LEAST_CHANNELS
-        and max(channels) * node.dtype.itemsize <= MOST_CHANNEL_BYTES
+        and max(channels) * node.dtype.itemsize <= MOST_CHANNEL_BYTES[node.op]
         and (prod(channels) <= FEW_CHANNEL_PAIRS or prod(counts(windows)) >= LEAST_PIXELS)
     )
 

@@ -104,3 +104,16 @@ def test_images_are_transposed_only_on_the_way_in_and_out():
     finally:
         executor.set_timing_listener(None)
     assert kernels == {"convolve": 3, "winograd": 2, "map": 2}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "inputs", "outputs"), [(np.float32, 512, 80), (np.float32, 16, 512), (float, 256, 70)]
+)
+def test_winograd_with_the_most_channels(cpu_level, dtype, inputs, outputs):
+    random = np.random.default_rng(0)
+    images, kernel = random.normal(size=(2, inputs, 15, 14)), random.normal(size=(outputs, inputs, 3, 3))
+    x = C.input_variable(images.shape[1:], dtype)
+    found = C.convolution(kernel.astype(dtype), x, auto_padding=[False]).eval(images.astype(dtype))
+    windows = np.lib.stride_tricks.sliding_window_view(images, (3, 3), (2, 3))
+    expected = np.einsum("nihwyx,oiyx->nohw", windows, kernel, optimize=True)
+    np.testing.assert_allclose(found, expected, 0, 30 * np.finfo(dtype).eps * np.abs(expected).max())

@@ -208,7 +208,7 @@ cdef void winograd_share(void* argument, Share* share) noexcept nogil:
     # One tile of squares keeps the components in L1; weights that come from beyond L2 have to serve more.
     cdef Py_ssize_t most = NARROW_TILE_ROWS if job.outputs == LANES else TILE_ROWS
     if job.call.operands[2].size * sizeof(real) > 2 * STAGE_BYTES:
-        most = 3 * TILE_ROWS
+        most = min(3, most_squares(job.group_inputs + width) // TILE_ROWS) * TILE_ROWS
     cdef Components inputs = lay_components(<real*>&bench.panel[0], most, job.group_inputs)
     cdef Components results = lay_components(inputs.data + COMPONENTS * inputs.matrix, most, min(width, job.outputs))
     cdef Components weights = Components(<real*>NULL, weights_row(job), job.group_inputs * weights_row(job))
