@@ -1,7 +1,10 @@
 """Runs a function and its gradients on the CPU and on the GPU, and compares."""
 
+import contextlib
+
 import numpy as np
 import scipy.sparse as sp
+import stand_in
 
 import cntkpy as C
 from cntkpy._core.devices import on_device
@@ -50,9 +53,12 @@ def outcomes(build, arrays, differentiated, runs):
 
 
 def assert_agrees(gpu, build, *arrays, differentiated=1, runs=1, exact=False):
-    """Errors are measured against each array's largest element."""
+    """Errors are measured against each array's largest element. With fewer blocks, the GPU must give the same bits."""
     expected, found = (on_device(x, outcomes, build, arrays, differentiated, runs) for x in (C.cpu(), gpu))
-    for ours, theirs in zip(found, expected, strict=True):
+    with stand_in.most_blocks(2) if gpu.name.startswith("Stand-in") else contextlib.nullcontext():
+        again = on_device(gpu, outcomes, build, arrays, differentiated, runs)
+    for ours, repeated, theirs in zip(found, again, expected, strict=True):
+        np.testing.assert_array_equal(ours, repeated)
         tolerance = 0 if exact else 1e-5 if ours.dtype == np.float32 else 1e-12
         scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, strict=True)

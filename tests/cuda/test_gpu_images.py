@@ -90,3 +90,14 @@ def test_batch_normalization(gpu, shape, dtype):
             return C.relu(C.layers.BatchNormalization(map_rank=1 if len(shape) > 2 else None)(x) + x / 100)
 
     assert_agrees(gpu, normalize, noise(shape, dtype) + 3)
+
+
+def test_sequences_without_a_sample(gpu):
+    def network(x, kept):
+        x = C.sequence.gather(x, kept)
+        y = C.convolution(weights(4, 3, 3, 3), C.dropout(x, 0.5, seed=1), auto_padding=SAME)
+        y = C.layers.BatchNormalization(map_rank=1)(y)
+        y = C.convolution(weights(4, 1, 2, 2), C.pooling(y, C.MAX_POOLING, (2, 2)), groups=4)
+        return C.sequence.reduce_sum(C.softmax(y + C.random.normal_like(y, seed=2)))
+
+    assert_agrees(gpu, network, [noise((2, 3, 5, 5))], [np.zeros((2, 1), F32)])

@@ -56,9 +56,9 @@ def library():
     source = "".join(path.read_text() for path in sorted(HERE.glob("*.cpp"), reverse=True))
     flags = ["-O2", "-ftree-vectorize", "-shared", "-Wl,-Bsymbolic-functions", f"-I{HERE}", *include_flags()]
     text = source + (HERE / "machine.h").read_text()
-    path = _built(text, lambda path: _run(*flags, "-xc++", "-", "-o", path, "-ldl", source=source))
-    ctypes.CDLL(path, ctypes.RTLD_GLOBAL)  # kernels call into it
-    return path
+    # Kernels find it by this name. Its symbols stay out of the global scope, where NVIDIA's own may be too.
+    flags += ["-Wl,-soname,libstand_in.so"]
+    return _built(text, lambda path: _run(*flags, "-xc++", "-", "-o", path, "-ldl", source=source))
 
 
 def compile(source):
@@ -70,7 +70,7 @@ def compile(source):
     def build(path):
         flags = ["-Og", "-fsanitize=thread", "-ffp-contract=off", "-fno-exceptions", "-fno-threadsafe-statics"]
         _run(*flags, "-fvisibility-inlines-hidden", "-xc++", "-", "-c", "-o", f"{path}.o", source=source)
-        _run("-shared", "-nostdlib", "-Wl,-Bsymbolic", f"{path}.o", "-o", path)
+        _run("-shared", "-nostdlib", "-Wl,-Bsymbolic", f"{path}.o", library(), "-o", path)
 
     return _built(source, build).encode() + b"\0"
 
@@ -129,6 +129,11 @@ def _setting(name, kind, value):
 def memory_limit(size):
     """Within this context, each device has so many bytes in all."""
     return _setting("memory_limit", ctypes.c_size_t, size)
+
+
+def most_blocks(count):
+    """Within this context, larger grids are cut to so many blocks, as cntkpy cuts very large ones."""
+    return _setting("most_blocks", ctypes.c_uint, count)
 
 
 def device_count(count):

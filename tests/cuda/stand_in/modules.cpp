@@ -5,6 +5,9 @@
 
 static std::set<CUmodule> modules;
 static std::set<CUfunction> functions;
+static unsigned most_blocks = INT32_MAX;
+
+extern "C" unsigned stand_in_set_most_blocks(unsigned count) { return std::exchange(most_blocks, count); }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     ENTER;
@@ -66,6 +69,7 @@ CUresult cuLaunchKernel(
             CUDA_ERROR_INVALID_VALUE, "%s was launched with (%u, %u, %u) blocks of (%u, %u, %u) and %u shared bytes",
             function->name.c_str(), grid.x, grid.y, grid.z, block.x, block.y, block.z, shared_bytes
         );
+    grid.x = std::min(grid.x, most_blocks);
     std::vector<size_t> offsets;
     size_t size = 0;
     for (int i = 0; i < signature.count; i++) {

@@ -1,4 +1,4 @@
-// Makes CUDA C++ host code. It includes nothing, so that a kernel compiles in a few hundredths of a second.
+// Lets the host compile CUDA C++. It includes nothing, so that a kernel compiles in a few hundredths of a second.
 #define __global__ static
 #define __device__
 #define __host__
