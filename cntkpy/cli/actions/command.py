@@ -1,5 +1,6 @@
 """What the actions share. Each reads its keys when it is made, so that a fault shows before any of them runs."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -46,20 +47,24 @@ class Action:
 
 
 class ModelAction(Action):
-    """Works on the model at ``modelPath``; without one, or given a builder of its own, on a new network."""
+    """Works on the model at ``modelPath``; without one, on a builder's new network.
+
+    Many configs repeat the builder in their test, where it long had no effect. So a model that exists comes first.
+    """
 
     def __init__(self, block: Config, log: Log, workers: Workers) -> None:
         super().__init__(block, log, workers)
-        has_several = len(block.get("action", "train").as_array()) > 1
-        self._builds = any(name in block for name in BUILDERS) and (
-            "modelPath" not in block or (any(map(block.has_own, BUILDERS)) and not has_several)
-        )
-        if self._builds:
+        self._can_build = any(map(block.__contains__ if "modelPath" not in block else block.has_own, BUILDERS))
+        if self._can_build:
             builder_of(block)
-        self.path = "" if self._builds else block["modelPath"].as_path()
+        self.path = (block.get("modelPath", "") if self._can_build else block["modelPath"]).as_path()
 
     def network(self) -> Network:
-        return network_from_config(self.block) if self._builds else load_network(self.path)
+        if not self._can_build or os.path.exists(self.path):
+            return load_network(self.path)
+        if self.path:
+            self.log.warn(f"there is no model {self.path}, so this is the builder's network, untrained")
+        return network_from_config(self.block)
 
     def listed_nodes(self, network: Network, key: str, default: Sequence[Node]) -> list[Node]:
         """As in CNTK, a list may name the nodes of several models."""

@@ -13,6 +13,7 @@ from cntkpy._formats.config import Config, ConfigError, Value, listed_paths, sou
 from cntkpy._formats.config.blocks import variable_names
 from cntkpy.cli.actions.log import Log
 from cntkpy.config.builders import BUILDERS
+from cntkpy.io.epochs.data_reader import READER_TYPES
 
 
 @dataclass
@@ -49,7 +50,7 @@ READER = Section(
     mbFormat""",
     """module traceLevel verbosity cacheIndex multiThreadedDeserialization numCPUThreads useMersenneTwisterRand
     pageFilePath checkData hashSequenceKeys numLatTocFile unigram writerType wfile wrecords wsize windowSize
-    sectionType""",
+    sectionType elementSize""",
     {"labelToTargetMappingFile": "", "aspectRatioRadius": "0"},
 )
 _TRACING = "traceNodeNamesReal traceNodeNamesCategory traceNodeNamesSparse"
@@ -115,7 +116,7 @@ COMMAND = Section(
         "reader": READER,
         "cvReader": READER,
         "format": _FORMAT,
-        "writer": Section("writerType samplePeriod scpFile dim", "type", {"unitTest": "false"}),
+        "writer": Section("writerType samplePeriod scpFile dim", "type wrecords", {"unitTest": "false"}),
     },
 )
 TOP = Section(
@@ -163,7 +164,11 @@ class Checker:
             self._block(command, COMMAND)
 
     def _block(self, block: Config, section: Section) -> None:
-        for each in block, *(_streams(block) if section is READER else ()):
+        blocks = [block, *(_streams(block) if section is READER else ())]
+        for each in blocks:
+            if section is READER and each.has_own("readerType") and not each.has_own("deserializers"):
+                each["readerType"].as_choice(*READER_TYPES)
+        for each in blocks:
             self._own_keys(each, section, is_open=section is COMMAND)
             for key, harmless in section.refused.items():
                 if (value := each.find(key)) and not _is_harmless(value, harmless):
@@ -173,7 +178,7 @@ class Checker:
                 self._block(value.as_block(), inner)
 
     def _own_keys(self, block: Config, section: Section, is_open: bool) -> None:
-        """An open block is a usual place for variables, which need not be used."""
+        """An open block is a usual place for variables. Those in a file, unlike arguments, need not be used."""
         for key in block:
             folded = key.casefold()
             if folded in section.known or folded in self._variables:
@@ -183,8 +188,10 @@ class Checker:
                 continue
             name = f"{block.name}.{key}" if block.name else key
             similar = get_close_matches(folded[:100], section.known, 1, 0.87 if is_open else 0.8)
-            if similar and folded not in TOP.known and not (is_block and section is TOP):
+            is_variable = is_open and (key[-1].isdigit() or (is_block and section is TOP))
+            if folded in TOP.known:
+                self._log.warn(f"{location}: {name} has no effect in this block, as in CNTK")
+            elif similar and not is_variable:
                 raise ConfigError(location, f"{name} is not a key; did you mean {section.known[similar[0]]}?")
-            if not is_open or (folded in TOP.known and section is not TOP):
-                reason = "has no effect in this block" if folded in TOP.known else "is not a key"
-                self._log.warn(f"{location}: {name} {reason}, and CNTK ignores it too")
+            elif not is_open or not location.line:
+                self._log.warn(f"{location}: {name} is neither a key nor used as ${key}$, so it has no effect")

@@ -19,7 +19,7 @@ from cntkpy.io.streams import StreamInformation
 Result = TypeVar("Result")
 ReaderType = Callable[[Config], DataReaderBase]
 
-_READER_TYPES: dict[str, ReaderType] = {
+READER_TYPES: dict[str, ReaderType] = {
     kind.__name__: kind
     for kind in (CNTKTextFormatReader, CNTKBinaryReader, UCIFastReader, HTKMLFReader, ImageReader, CompositeDataReader)
 }
@@ -68,7 +68,7 @@ class DataReader(DataReaderBase):
             self._blocks = [config[str(name)].as_block() for name in listed.as_array()]
             if not self._blocks:
                 raise listed.error("names no readers")
-        self._readers = [_build(block, {**_READER_TYPES, **(reader_types or {})}) for block in self._blocks]
+        self._readers = [_build(block, {**READER_TYPES, **(reader_types or {})}) for block in self._blocks]
         self._names = [info.name for info in self.stream_infos()]
         if len(set(self._names)) < len(self._names):
             raise config.error(f"the readers' streams must have different names, not {self._names}")
