@@ -31,6 +31,7 @@ class Progress:
     criterion: float = math.inf  # its mean over the last whole interval
     recent: list[float] = field(default_factory=list)  # its values since
     is_reducing: bool = False
+    has_gone_back: bool = False  # after which a listed rate would only fail again
     searched_rates: list[float] = field(default_factory=list)
     rate_change: float = 1.0  # in the last search
     best: dict[str, float] = field(default_factory=dict)  # of each criterion on the validation set

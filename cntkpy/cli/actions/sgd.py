@@ -138,7 +138,11 @@ class Sgd:
             ([x for x in parameters if x not in spared], self._regularization),
             ([x for x in parameters if x in spared], {}),
         ]
-        return [self._factory(group, rate, **options, **weights) for group, weights in groups if group]
+        made = [self._factory(group, rate, **options, **weights) for group, weights in groups if group]
+        # Otherwise the noise would depend on what the process has built before.
+        for number, learner in enumerate(made):
+            learner.restore_from_checkpoint(learner.create_checkpoint() | {"noise_injection_seed": number << 48})
+        return made
 
     def time_constants(self, epoch: int) -> dict[str, float]:
         """Those of batch normalisation. Until a schedule has left 0, each node keeps its own."""

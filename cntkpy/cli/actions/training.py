@@ -81,6 +81,7 @@ class Training(Action):
         if done == self.sgd.epochs:
             self.log(f"Final model exists: {self._files.path}")
             self.log("No further training is necessary. To train again, pass makeMode=false.")
+            self._tidy(done)
             return
         if done is None:
             done = self._begin(network_from_config(self.block))
@@ -205,7 +206,7 @@ class Training(Action):
         """The epoch's rate and minibatch size."""
         sgd, adjustment, progress, size = self.sgd, self._adjustment, self._progress, self.sgd.sizes.at(epoch)
         rates = [sgd.rate(each, self._listed_samples(each)) if sgd.rates else 1.0 for each in (0, epoch)]
-        if adjustment.is_listed(epoch):
+        if adjustment.is_listed(epoch) and not progress.has_gone_back:
             progress.rate = rates[1]
         if adjustment.searches_rate(epoch) or adjustment.searches_size(epoch):
             self._write(path := f"{self._files.path}.search")
@@ -269,18 +270,22 @@ class Training(Action):
                 return self._stop("Finished training and saved final model")
             progress.criterion = mean
         self._save(done)
-        if not self._keeps_checkpoints:
-            kept = done, done - done % adjustment.interval * (adjustment.rolls_back and done < self.sgd.epochs)
-            self.workers.on_first(partial(self._files.drop_checkpoints, kept))
+        self._tidy(done)
         return done
+
+    def _tidy(self, done: int) -> None:
+        """Keep the last checkpoint, and the one that a rollback would need."""
+        may_go_back = self._adjustment.rolls_back and done < self.sgd.epochs
+        if not self._keeps_checkpoints:
+            kept = done, done - done % self._adjustment.interval * may_go_back
+            self.workers.on_first(partial(self._files.drop_checkpoints, kept))
 
     def _go_back(self, anchor: int, epoch: int, criterion: float) -> int:
         self.log(f"Loading (rolling back to) previous model with best training-criterion value: {self._files[anchor]}.")
         later = self._progress
         self._restore(anchor)
         progress = self._progress
-        # Each further failure starts from the rate that has just failed.
-        progress.best, progress.rate = later.best, later.rate
+        progress.best, progress.rate, progress.has_gone_back = later.best, later.rate, True
         if not self._adjustment.adjust(progress, criterion) or progress.rate >= later.rate:
             return self._stop("Finished training and saved final model")
         self.workers.on_first(partial(self._files.drop_epochs, range(anchor + 1, epoch + 1)))
@@ -290,6 +295,5 @@ class Training(Action):
     def _stop(self, reason: str) -> int:
         self.log(reason)
         self._save(self.sgd.epochs)
-        if not self._keeps_checkpoints:
-            self.workers.on_first(partial(self._files.drop_checkpoints, (self.sgd.epochs,)))
+        self._tidy(self.sgd.epochs)
         return self.sgd.epochs
