@@ -26,7 +26,7 @@ def checked_request(size: Any, workers: Any, rank: Any) -> tuple[int, int, int]:
     return size, workers, rank
 
 
-def _without(samples: Samples, kept: np.ndarray) -> Samples:
+def kept_sequences(samples: Samples, kept: np.ndarray) -> Samples:
     assert samples.lengths is not None
     rows, kept_rows = samples.rows, np.repeat(kept, samples.lengths)
     if isinstance(rows, SparseRows):
@@ -246,7 +246,7 @@ class Batcher:
     def _without_dropped(self, batch: Batch, sweep_end: bool) -> Batch:
         streams, sequences, _, pieces = batch
         kept = np.all([samples.lengths for samples in streams], axis=0)  # type: ignore[arg-type]
-        streams = streams if kept.all() else [_without(samples, kept) for samples in streams]
+        streams = streams if kept.all() else [kept_sequences(samples, kept) for samples in streams]
         if pieces is not None:
             pieces = Pieces(*(column[kept] for column in pieces))
             if self._renumbered is not None:

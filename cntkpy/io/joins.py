@@ -19,7 +19,7 @@ def open_corpus(deserializers: Sequence[Deserializer], options: ReadOptions) -> 
         if not isinstance(each, Deserializer):
             raise TypeError(f"expected a deserializer, such as CTFDeserializer(...), not {type(each).__name__}")
     text_keys = any(each.has_text_keys for each in deserializers)
-    options = replace(options, joined=len(deserializers) > 1, text_keys=text_keys)
+    options = replace(options, joined=options.joined or len(deserializers) > 1, text_keys=text_keys)
     parts: list[Corpus] = []
     for each in deserializers:
         opened = each.open(options)

@@ -110,7 +110,7 @@ def test_auto_is_the_cpu(command):
 
 def test_precision(command):
     command("precision = float")
-    assert C.load_model("models/net").parameters[0].dtype == "float32"
+    assert C.load_model("models/net").parameters[0].value.dtype == "float32"
 
 
 def test_threads(command):
@@ -176,3 +176,15 @@ def test_a_table_with_a_label_mapping(command):
     }"""
     command(f"reader = {table}", "makeMode = false")
     assert command.figures("CrossEntropyWithSoftmax") == expected and "WARNING" not in command.log
+
+
+def test_lattices_behind_the_graph_are_refused(command):
+    Path("net.ndl").write_text(
+        """
+        features = Input(3, tag="feature"); labels = Input(2, tag="label")
+        scores = Times(Parameter(2, 3), features)
+        loss = SEWithSM(labels, scores, scores, tag="criterion")
+        """
+    )
+    block = "other = [ NDLNetworkBuilder = [ networkDescription = net.ndl ]; SGD = [ maxEpochs = 1 ] ]"
+    assert "use LatticeSequenceWithSoftmax" in command.error(block, "command = other", "learningRatesPerMB = 1")

@@ -16,7 +16,7 @@ import cntkpy as C
 
 BUSY = [
     "addDropoutNodes = true; applyMeanVarNorm = true; reader = [ randomize = true ]",
-    "train = [ SGD = [ dropoutRate = 0.2; epochSize = 30; gradUpdateType = FSAdaGrad; gaussianNoiseInjectStd = 0.01 ] ]",
+    "dropoutRate = 0.2; epochSize = 30; gradUpdateType = FSAdaGrad; gaussianNoiseInjectStd = 0.01",
 ]
 ROLLING_BACK = [
     "train = [ SGD = [ learningRatesPerMB = 1:1:64; momentumPerMB = 0.5; maxEpochs = 5 ] ]",

@@ -142,10 +142,10 @@ def test_a_model_that_exists_comes_before_a_builder(command):
 
 def test_a_model_from_python(command):
     x, labels = C.input_variable(3, name="features"), C.input_variable(2, name="labels")
-    C.squared_error(C.times(x, C.parameter((3, 2), init=1, name="W"), name="z"), labels, name="loss").save("mine")
+    C.squared_error(C.times(x, C.parameter((3, 2), init=1, name="W"), name="z"), labels, name="cost").save("mine")
     expected = np.square(command.features.sum(1, keepdims=True) - command.labels).sum() / 50
-    command("modelPath = mine", "command = test:dump", "evalNodeNames = loss", "dump = [ action = dumpNode ]")
-    assert float(command.log.partition("loss = ")[2].partition("%")[0]) == pytest.approx(100 * expected, 1e-5)
+    command("modelPath = mine", "command = test:dump", "evalNodeNames = cost", "dump = [ action = dumpNode ]")
+    assert command.figures("cost", "Final Results") == pytest.approx([expected])
     assert "\nz=Times ( features , W ) " in Path("mine.__AllNodes__.txt").read_text()
 
 

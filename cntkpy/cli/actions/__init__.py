@@ -58,7 +58,6 @@ def _run(config: Config, commands: list[tuple[str, Config]], log: Log, workers: 
             log(line)
         action.take_device()
         action.run() if action.is_for_all_workers else workers.on_first(action.run)
-        workers.wait()
         if action.is_verbose:
             log(f'Action "{kind}" complete.')
     if (path := config.get("doneFile", "").as_path()) and not workers.rank:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cntkpy._formats.config import Config
 from cntkpy.cli.actions.log import Log
-from cntkpy.cli.actions.sgd import ByEpoch, Sgd, number, one_of
+from cntkpy.cli.actions.sgd import Sgd
+from cntkpy.cli.actions.values import ByEpoch, number, one_of
 from cntkpy.io.epochs.base import REQUEST_DATA_SIZE
 
 _STEP = 0.618
@@ -39,7 +39,7 @@ class Progress:
 
 class Adjustment:
     def __init__(self, sgd: Sgd, log: Log) -> None:
-        block: Config = sgd.block.get("AutoAdjust", {}).as_block()
+        block = sgd.block.get("AutoAdjust", {}).as_block()
         self._sgd, self._log = sgd, log
         self.mode = _MODES[block.get("autoAdjustLR", "None").as_choice(*_MODES)]
         if not sgd.rates and self.mode != "before":

@@ -40,7 +40,7 @@ class Action:
         if not device.try_set_default_device(self.device):
             raise self._asked_device.error(f"{self.device} cannot be used")
         if str(self._asked_device).lower() == "auto":
-            self.log("deviceId = auto: using the CPU. A GPU is used only when its number is given, as in deviceId=0.")
+            self.log("deviceId = auto: using the CPU. A GPU is used only when asked for, as by deviceId=0.")
 
     def run(self) -> None:
         raise NotImplementedError

@@ -58,7 +58,9 @@ class Log:
                 return
             from tqdm import tqdm
 
-            self._bar = tqdm(desc=title, total=total, initial=done, unit=" samples", unit_scale=True, leave=False)
+            self._bar = tqdm(
+                desc=title, total=total, initial=done, postfix=note, unit=" samples", unit_scale=True, leave=False
+            )
         self._bar.set_description(title, refresh=False)
         self._bar.set_postfix_str(note, refresh=False)
         self._bar.update(done - self._bar.n)

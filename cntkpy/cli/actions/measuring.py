@@ -16,8 +16,8 @@ from cntkpy._graph.runner import Runner
 from cntkpy.cli.actions.command import ModelAction, path_for
 from cntkpy.cli.actions.log import Log, Tally
 from cntkpy.cli.actions.parallel import Workers
-from cntkpy.cli.actions.reading import EpochSource, epoch_size, reader_block
-from cntkpy.cli.actions.sgd import MAX_EPOCHS
+from cntkpy.cli.actions.reading import EpochSource, reader_block
+from cntkpy.cli.actions.values import MAX_EPOCHS, epoch_size
 from cntkpy.config import Network, load_network
 from cntkpy.config.network import Node
 from cntkpy.eval.evaluator import counted_rows

@@ -3,12 +3,17 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from cntkpy._core.cores import launched_ranks
 from cntkpy._formats.config import Config
-from cntkpy.cli.actions.sgd import ByEpoch, number, one_of
+from cntkpy._mpi import world
+from cntkpy.cli.actions.values import ByEpoch, inner_block, number, one_of
 from cntkpy.train import distributed
+
+Result = TypeVar("Result")
 
 
 class Workers:
@@ -17,21 +22,18 @@ class Workers:
         self.is_parallel = asked.is_block or asked.as_bool()
         if not self.is_parallel and launched_ranks() > 1:
             raise asked.error(f"is false, so the {launched_ranks()} processes would overwrite one another's files")
-        self._communicator = distributed.mpi_communicator()
-        self.rank, self.count = self._communicator.rank(), self._communicator.num_workers()
+        self.group = world()
+        self.rank, self.count = self.group.rank, self.group.size
 
-    def wait(self) -> None:
-        self._communicator.barrier()
-
-    def on_first(self, action: Callable[[], Any]) -> None:
-        """The others wait before and after."""
-        self.wait()
-        if not self.rank:
-            action()
-        self.wait()
+    def on_first(self, action: Callable[[], Result]) -> Result:
+        """All wait for it, and get its result or its error."""
+        return self.group.on_main("the first worker's part of a command", action)
 
     def summed(self, numbers: list[float]) -> list[float]:
-        return numbers
+        vector = np.array(numbers, np.float64)
+        if self.count > 1:
+            self.group.pool("a measurement", vector)
+        return list(vector.tolist())
 
 
 def _block_size(block: Config, default: int, workers: int) -> int:
@@ -43,23 +45,23 @@ class Parallelism:
     """`wrapper(epoch)` makes learners distributed. It is the same object for as long as they can stay as they are."""
 
     def __init__(self, sgd: Config, workers: Workers) -> None:
-        given = sgd.get("ParallelTrain", {})
-        block = (given if given.is_block and workers.is_parallel else sgd.get("", {})).as_block()
+        block = inner_block(sgd, "ParallelTrain") if workers.is_parallel else Config.from_dict({})
         asked = block.get("parallelizationMethod", "None")
         self.method = asked.as_choice("None", "DataParallelSGD", "ModelAveragingSGD", "BlockMomentumSGD")
         self._start = block.get("parallelizationStartEpoch", 1).as_int(1) - 1
+        reading = block.find("distributedMBReading")
+        self.reads_shares = reading.as_bool() if reading else None
         self._wrappers: list[Any] = [None]
-        own = block.get(self.method, {}).as_block()
+        own = inner_block(block, self.method)
         if self.method == "DataParallelSGD":
             bits = ByEpoch(own.get("gradientBits", 32), lambda value: min(value.as_int(1, 64), 32))
-            wrap = partial(
-                distributed.data_parallel_distributed_learner,
-                use_async_buffered_parameter_update=own.get("useBufferedAsyncGradientAggregation", False).as_bool(),
-            )
-            by_bits = {count: partial(wrap, num_quantization_bits=count) for count in bits}
+            if workers.count > 1 and (buffered := own.get("useBufferedAsyncGradientAggregation", False)).as_bool():
+                raise buffered.error("is not supported unless it is false")
+            by_bits = {x: partial(distributed.data_parallel_distributed_learner, num_quantization_bits=x) for x in bits}
             self._wrappers = [by_bits[count] for count in bits]
         elif self.method == "ModelAveragingSGD":
-            self._wrappers = [self._filter(_block_size(own, 40000, workers.count), 0, False, False)]
+            size = _block_size(own, 40000, workers.count)
+            self._wrappers = [self._filter(size, 0, False, False, 1 / workers.count)]
         elif self.method == "BlockMomentumSGD":
             size = _block_size(own, 120000, workers.count)
             key, value = one_of(own, "blockMomentumAsTimeConstant", "blockMomentumPerSync")

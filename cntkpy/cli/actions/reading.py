@@ -4,9 +4,12 @@ from collections.abc import Iterable, Iterator
 from math import prod
 from typing import Any
 
-from cntkpy._formats.config import Config, Value
+import numpy as np
+
+from cntkpy._formats.config import Config
 from cntkpy._graph.variables import Variable
 from cntkpy.io import DataReader, StreamInput
+from cntkpy.io.batcher import kept_sequences
 from cntkpy.io.epochs.base import REQUEST_DATA_SIZE
 from cntkpy.io.epochs.timed import TimedReader
 from cntkpy.io.minibatch import MinibatchData, Source
@@ -16,10 +19,6 @@ from cntkpy.io.streams import StreamInformation
 def reader_block(command: Config, key: str, **defaults: Any) -> Config:
     """`defaults` stand between the reader's own keys and those that it would inherit."""
     return Config.from_dict(defaults, command.name, command)[key].as_block()
-
-
-def epoch_size(value: Value) -> int:
-    return value.as_int(0, REQUEST_DATA_SIZE) or REQUEST_DATA_SIZE
 
 
 class EpochSource(Source):
@@ -58,10 +57,21 @@ class EpochSource(Source):
         return False
 
     def start(
-        self, size: int, epoch: int = 0, samples: int = REQUEST_DATA_SIZE, workers: int = 1, rank: int = 0
+        self,
+        size: int,
+        epoch: int = 0,
+        samples: int = REQUEST_DATA_SIZE,
+        workers: int = 1,
+        rank: int = 0,
+        reads_share: bool | None = True,
     ) -> None:
-        self._loop = size, epoch, samples, workers, rank
-        self.reader.start_distributed_minibatch_loop(size, epoch, rank, workers, samples, self._by_name)
+        """A worker reads only its share, or reads all and keeps a slice. With None, a legacy reader does that."""
+        self._loop = size, epoch, samples, workers, rank, reads_share
+        slices = workers > 1 and not self.first.truncates
+        slices &= self.reader.is_legacy_reader() if reads_share is None else not reads_share
+        self._slice = (rank, workers) if slices else None
+        subset = (0, 1) if slices else (rank, workers)
+        self.reader.start_distributed_minibatch_loop(size, epoch, *subset, samples, self._by_name)
         self._start, self.enough = self.reader.get_current_sample_position(), 0
         self.length = int(self.first.batcher.timeline.limit) - self._start
 
@@ -81,21 +91,30 @@ class EpochSource(Source):
             return size
         return size * self.block.get("nbruttsineachrecurrentiter", 1).as_schedule()[epoch].as_int(1)
 
-    def next_minibatch(self, size: int = 0) -> dict[Any, MinibatchData]:
-        """The size is the one that `start` was given. Past `enough` samples, the epoch is cut short."""
+    def _next_part(self, *request: Any) -> dict[Any, MinibatchData] | None:
+        """The request is the one that `start` was given. Past `enough` samples, the epoch is cut short."""
         if (self.enough and self.position > self.enough) or not self.reader.get_minibatch(self._by_name):
-            return {}
-        return {
-            info: MinibatchData(stream.data, len(stream.data), stream.data.samples.count, False)
-            for info, stream in self._filled.items()
-        }
+            return None
+        minibatch = {}
+        for info, stream in self._filled.items():
+            value = stream.data
+            if self._slice:
+                (rank, workers), count = self._slice, len(value)
+                kept = (np.arange(count) * workers // count) == rank
+                value = value.from_samples(kept_sequences(value.samples, kept))
+            if not (samples := value.samples.count):
+                return {}
+            minibatch[info] = MinibatchData(value, len(value), samples, False)
+        return minibatch
 
-    def _next_for_worker(self, size: int, workers: int, rank: int, device: Any) -> dict[Any, MinibatchData]:
-        return self.next_minibatch()
+    def _next_for_worker(self, *request: Any) -> dict[Any, MinibatchData]:
+        return self._next_part() or {}
+
+    next_minibatch = _next_for_worker
 
     def __iter__(self) -> Iterator[dict[Variable, MinibatchData]]:
-        while minibatch := self.next_minibatch():
-            if next(iter(minibatch.values())).num_samples:
+        while (minibatch := self._next_part()) is not None:
+            if minibatch:
                 yield {x: minibatch[info] for x, info in self.input_map.items()}
 
     def get_checkpoint_state(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from cntkpy.logging import TensorBoardProgressWriter
 class TrainingReport:
     def __init__(self, sgd: Sgd, log: Log, workers: Workers) -> None:
         block = sgd.block
-        self._sgd, self._log, self._workers = sgd, log, workers
+        self._sgd, self._log = sgd, log
         self._is_verbose = block.get("traceLevel", 0).as_int() > 0
         self._every = block.get("numMBsToShowResult", 10).as_int(0)
         self._first = block.get("firstMBsToShowResult", 0).as_int(0)
@@ -94,7 +94,7 @@ class TrainingReport:
             done = self._epoch * length + min(self._source.position, length)
             note = f"{tally.names[0]} = {tally.means[0]:.4g}"
             self._log.show_progress(f"Epoch {self._epoch + 1} of {epochs}", done, epochs * length, note)
-        return self._workers.count > 1 or not math.isnan(tally.sums[0])
+        return not math.isnan(tally.sums[0])
 
     def _write_minibatches(self, seconds: float) -> None:
         tally, share = self._tally, ""

@@ -11,37 +11,9 @@ from cntkpy import learners
 from cntkpy._formats.config import Config, Value
 from cntkpy._graph.calls import Call
 from cntkpy._graph.variables import Parameter
-from cntkpy.cli.actions.reading import epoch_size
+from cntkpy.cli.actions.values import MAX_EPOCHS, ByEpoch, epoch_size, number, one_of
 from cntkpy.io.epochs.base import REQUEST_DATA_SIZE
 from cntkpy.learners import Learner
-
-MAX_EPOCHS = 10**6
-
-
-def number(value: Value, least: float = 0, most: float = math.inf, below: float | None = math.inf) -> float:
-    """Finite, unless `below` is None."""
-    found = value.as_float()
-    if not least <= found <= most or (below is not None and found >= below):
-        limit = f"at most {most:g}" if most < math.inf else f"below {below:g}" if below is not None else ""
-        raise value.error(f"must be at least {least:g}{' and ' * bool(limit)}{limit}, not {value}")
-    return found
-
-
-class ByEpoch(list[Any]):
-    """The last item holds for ever."""
-
-    def __init__(self, value: Value, read: Callable[[Value], Any]) -> None:
-        super().__init__(map(read, value.as_schedule()))
-
-    def at(self, epoch: int) -> Any:
-        return self[min(epoch, len(self) - 1)]
-
-
-def one_of(block: Config, *keys: str) -> tuple[str, Value | None]:
-    given = [(key, value) for key in keys if (value := block.find(key))]
-    if len(given) > 1:
-        raise given[1][1].error(f"and {given[0][0]} exclude each other")
-    return given[0] if given else ("", None)
 
 
 def _single(value: float) -> float:
@@ -140,8 +112,8 @@ class Sgd:
         ]
         made = [self._factory(group, rate, **options, **weights) for group, weights in groups if group]
         # Otherwise the noise would depend on what the process has built before.
-        for number, learner in enumerate(made):
-            learner.restore_from_checkpoint(learner.create_checkpoint() | {"noise_injection_seed": number << 48})
+        for place, learner in enumerate(made):
+            learner.restore_from_checkpoint(learner.create_checkpoint() | {"noise_injection_seed": place << 48})
         return made
 
     def time_constants(self, epoch: int) -> dict[str, float]:

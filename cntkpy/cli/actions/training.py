@@ -59,6 +59,8 @@ class _Epoch(TrainingSession):
 class Training(Action):
     def __init__(self, block: Config, log: Log, workers: Workers) -> None:
         super().__init__(block, log, workers)
+        if any(name in block for name in BUILDERS):
+            builder_of(block)
         settings = block["SGD"].as_block()
         self.sgd = Sgd(settings)
         self._adjustment, self._parallelism = Adjustment(self.sgd, log), Parallelism(settings, workers)
@@ -71,13 +73,11 @@ class Training(Action):
         self._validation_reader = reader_block(block, "cvReader", action="train") if "cvReader" in block else None
         if self._keeps_best and not self._validation_reader:
             raise settings["saveBestModelPerCriterion"].error("needs a cvReader")
-        if any(name in block for name in BUILDERS):
-            builder_of(block)
         self._progress = Progress()
 
     def run(self) -> None:
         self.workers.on_first(self._files.settle)
-        done = self._files.latest() if self._resumes else None
+        done = self.workers.on_first(self._files.latest) if self._resumes else None
         if done == self.sgd.epochs:
             self.log(f"Final model exists: {self._files.path}")
             self.log("No further training is necessary. To train again, pass makeMode=false.")
@@ -104,6 +104,8 @@ class Training(Action):
     def _open(self, network: Network) -> None:
         self._criteria, self._whole = self._criteria_of(network), whole_function(network)
         loss = combine(self._criteria[:1])
+        if network.operations.get(self._criteria[0].name, "?")[0] == "SequenceWithSoftmax":
+            raise self.block.error("SequenceWithSoftmax needs HTKMLFReader's lattices; use LatticeSequenceWithSoftmax")
         if not loss.parameters:
             raise self.block.error(f"the criterion {self._criteria[0].name} depends on no parameter that can learn")
         self._calls = list(dict.fromkeys(x.call for x in flow_of(loss.outputs, whole_blocks=False).order if x.call))
@@ -137,13 +139,16 @@ class Training(Action):
 
     def _resume(self, network: Network, done: int) -> None:
         self._open(network)
-        if self._files.has_checkpoint(done):
+        if self._has_checkpoint(done):
             self._restore(done)
             return
         if done:
             self.log.warn("there is no checkpoint of cntkpy's beside the model, so the momentum starts from 0")
         if self.sgd.rates:
             self._progress.rate = self.sgd.rate(done, self._listed_samples(done))
+
+    def _has_checkpoint(self, done: int) -> bool:
+        return self.workers.on_first(partial(self._files.has_checkpoint, done))
 
     def _enter(self, epoch: int) -> None:
         """Have the trainer for an epoch. Its plan is compiled again only if it must be."""
@@ -187,7 +192,7 @@ class Training(Action):
             learner.total_number_of_sweeps_seen = epoch
             learner.reset_learning_rate(learning_parameter_schedule_per_sample(rate))
         source = self._source
-        source.start(size, epoch, self.sgd.epoch_size, workers, rank)
+        source.start(size, epoch, self.sgd.epoch_size, workers, rank, self._parallelism.reads_shares)
         source.enough = enough
         tally = self._report.start_pass(self._criteria, source, epoch, size, self._progress.minibatches)
         _Epoch(self._trainer, source, size, self._report.count).train()
@@ -200,7 +205,7 @@ class Training(Action):
             f"minibatchSize = {size}"
         )
         self._trainer.restore_from_checkpoint(path)
-        return tally.means[0]
+        return self.workers.on_first(lambda: tally.means[0])
 
     def _choose(self, epoch: int) -> None:
         """The epoch's rate and minibatch size."""
@@ -239,7 +244,8 @@ class Training(Action):
             f"learningRatePerSample = {progress.rate:.8g}; epochTime={time.perf_counter() - start:.6g}s"
         )
         self._report.chart("summary/", tally.names, tally.means, epoch + 1)
-        means = tally.means
+        # Workers that train apart could differ in the last digit, and must not decide differently.
+        means = self.workers.on_first(lambda: tally.means)
         if self._validation and not math.isnan(means[0]):
             tally = self._validation.run(self.sgd.sizes.at(epoch))
             self.log(f"{title} [Validate] {tally.summary()}")
@@ -258,7 +264,7 @@ class Training(Action):
     def _conclude(self, epoch: int, criterion: float) -> int:
         adjustment, progress, done = self._adjustment, self._progress, epoch + 1
         anchor = epoch - epoch % adjustment.interval
-        can_go_back = adjustment.is_due(epoch) and adjustment.rolls_back and self._files.has_checkpoint(anchor)
+        can_go_back = adjustment.is_due(epoch) and adjustment.rolls_back and self._has_checkpoint(anchor)
         if math.isnan(criterion) and not can_go_back:
             raise ValueError("The training criterion is not a number (NAN). A lower learning rate may help.")
         progress.recent.append(criterion)

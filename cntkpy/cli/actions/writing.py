@@ -19,7 +19,8 @@ from cntkpy._graph.variables import Variable
 from cntkpy.cli.actions.command import ModelAction, node_named, path_for
 from cntkpy.cli.actions.log import Log
 from cntkpy.cli.actions.parallel import Workers
-from cntkpy.cli.actions.reading import EpochSource, epoch_size, reader_block
+from cntkpy.cli.actions.reading import EpochSource, reader_block
+from cntkpy.cli.actions.values import epoch_size, inner_block
 from cntkpy.config import Network
 
 _FRAGMENTS = {
@@ -150,7 +151,7 @@ class Writing(ModelAction):
             self._writer["writerType"].as_choice("HTKMLFWriter", "HTKMLFReader")
         elif "outputPath" not in block:
             raise block.error("needs an outputPath or a writer")
-        self._format = Format(block.get("format", {}).as_block())
+        self._format = Format(inner_block(block, "format"))
         self._writes_keys = block.get("writeSequenceKey", False).as_bool()
 
     def run(self) -> None:

@@ -73,6 +73,7 @@ class TimedReader(DataReaderBase):
             errors=ErrorBudget(config.get("maxErrors", 0).as_int(0)),
             seed=self.seed,
             frame_mode=self.frame_mode,
+            joined=writes and config.get("writeSequenceKey", False).as_bool(),
             prefetch=config.get("prefetch", True).as_bool(),
         )
         self.corpus = open_corpus(deserializers, options)
