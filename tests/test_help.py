@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 from types import ModuleType
 
 import pytest
@@ -21,3 +23,17 @@ def test_help_has_examples(name, capsys, monkeypatch):
     for module in COMMANDS.values():
         monkeypatch.setattr(module, "run", lambda options: 7, raising=False)
     assert all(cli.main(shlex.split(example)) == 7 for example in examples)
+
+
+@pytest.mark.parametrize("arguments", [[], ["data"]])
+def test_without_a_command_they_are_listed(arguments, capsys):
+    assert cli.main(arguments) == 2
+    assert "    convert " in capsys.readouterr().out
+
+
+def test_a_closed_pipe_is_no_error(tmp_path):
+    (tmp_path / "a.ctf").write_text("|x one\n" * 10000)
+    command = [sys.executable, "-m", "cntkpy", "data", "check", tmp_path / "a.ctf"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

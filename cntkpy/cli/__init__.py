@@ -1,6 +1,7 @@
 """The `cntkpy` command. Each subcommand is a module with a docstring, `add_arguments` and `run`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -37,6 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = _run(sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:
         status = 130
+    except BrokenPipeError:  # as under `| head`; Python's last flush must not fail too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
     except (MemoryError, OSError, RuntimeError, ValueError) as error:
         print("cntkpy:", *(str(error) or type(error).__name__).splitlines(), file=sys.stderr)
         status = 1

@@ -1,7 +1,9 @@
 """Subcommands: each is a module with a docstring, `add_arguments`, and `run` unless it has subcommands of its own."""
 
 import argparse
+import shutil
 from collections.abc import Mapping
+from textwrap import fill
 from types import ModuleType
 
 
@@ -15,14 +17,25 @@ class Version(argparse.Action):
         parser.exit()
 
 
+def _wrapped(text: str) -> str:
+    """Fills the paragraphs to the terminal's width, except the examples."""
+    width = min(shutil.get_terminal_size().columns, 120) - 2
+    return "\n\n".join(part if part.startswith("Example") else fill(part, width) for part in text.split("\n\n"))
+
+
 def add_commands(parser: argparse.ArgumentParser, modules: Mapping[str, ModuleType]) -> None:
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    def explain(options: argparse.Namespace) -> int:
+        parser.print_help()
+        return 2
+
+    parser.set_defaults(run=explain)
+    commands = parser.add_subparsers(metavar="COMMAND")
     for name, module in modules.items():
         text = module.__doc__ or ""
         command = commands.add_parser(
             name,
             help=text.partition("\n")[0],
-            description=text,
+            description=_wrapped(text),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         command.set_defaults(run=getattr(module, "run", None))

@@ -5,7 +5,7 @@ from cntkpy._graph.options import default_options, default_override_or, get_defa
 from cntkpy._graph.record import Record
 from cntkpy._graph.variables import Constant, InferredDimension, Parameter, Variable
 from cntkpy.initializer import glorot_uniform
-from cntkpy.layers import images, layers, typing
+from cntkpy.layers import images, layers, typing as typing
 from cntkpy.layers.blocks import *
 from cntkpy.layers.higher_order_layers import *
 from cntkpy.layers.images import *

@@ -7,5 +7,5 @@ from cntkpy.learners.factories import (
     _infer_learning_rate_schedule_and_ref_minibatch_size,
     _verify_momentum_type,
 )
-from cntkpy.learners.learner import Learner
+from cntkpy.learners.learner import Learner as Learner
 from cntkpy.learners.schedules import *

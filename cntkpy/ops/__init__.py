@@ -1,9 +1,9 @@
 """CNTK's operations. Each takes variables, functions, arrays or numbers, and returns a `Function`."""
 
-from cntkpy._graph.axis import Axis
-from cntkpy._graph.function import as_block, as_composite, combine
-from cntkpy._graph.user_function import output_variable
-from cntkpy.ops import functions, sequence, shapes
+from cntkpy._graph.axis import Axis as Axis
+from cntkpy._graph.function import as_block as as_block, as_composite as as_composite, combine as combine
+from cntkpy._graph.user_function import output_variable as output_variable
+from cntkpy.ops import functions as functions, sequence as sequence, shapes as shapes
 from cntkpy.ops.accumulator import *
 from cntkpy.ops.activations import *
 from cntkpy.ops.assignment import *

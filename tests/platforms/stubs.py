@@ -1,4 +1,7 @@
-"""Checks that the installed package has a stub for each compiled module, and that what the stubs say is true."""
+"""Checks that the installed package has a stub for each compiled module, and that what the stubs say is true.
+
+It also has mypy, at its strictest, look up each public name as a user's program would.
+"""
 
 import subprocess
 import sys
@@ -6,6 +9,9 @@ from pathlib import Path
 
 import cntkpy
 from cntkpy._core import backend
+
+sys.path.append(str(Path(__file__).parents[1]))
+from test_public_names import reachable
 
 PACKAGE = Path(cntkpy.__file__).parent
 
@@ -18,6 +24,9 @@ modules = [
     for path in compiled
     if path.parent.name != "cpu" or path.name.rpartition("_")[0] in backend.supported_levels()
 ]
+uses = ["import cntkpy", "cntkpy.sequence, cntkpy.functions, cntkpy.distributed", *reachable()]
+if subprocess.call([sys.executable, "-m", "mypy", "--strict", "-c", "\n".join(uses)]):
+    sys.exit(1)
 # A stub may leave out what only Cython uses; mypy notices if Python needs it.
 options = ["--ignore-missing-stub", "--ignore-disjoint-bases", *sys.argv[1:]]
 sys.exit(subprocess.call([sys.executable, "-m", "mypy.stubtest", *options, *modules]))

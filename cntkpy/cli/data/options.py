@@ -63,8 +63,8 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add("--skip-sequence-ids", action="store_true", help="read each line as a sequence")
     add("--text-ids", action="store_true", help="ids are words, as beside an HTK reader")
 
-    columns = "COLUMNS are numbers from 0 or headings, as in 0-3,7 or 1- or width,height or last."
-    add = parser.add_argument_group("tables", f"{columns} The first three options can be repeated.").add_argument
+    columns = "COLUMNS are numbers from 0 or headings, as in 0-3,7 or 1- or x,y or last."
+    add = parser.add_argument_group("tables", f"{columns}\nThe first three options can be repeated.").add_argument
     for option, value, text in (
         ("--numbers", "COLUMNS", "a dense stream (default: 'features', of all other columns)"),
         ("--classes", "COLUMN", "a sparse one-hot stream, from a column of labels"),
