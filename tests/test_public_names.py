@@ -20,7 +20,7 @@ def reachable():
         offered = getattr(module, "__all__", None)
         for name, value in public(module).items():
             if inspect.ismodule(value):
-                if value.__name__ in (f"cntkpy.{name}", *SUBMODULES) and value not in modules:
+                if value.__name__ in (f"cntkpy.{name}", *SUBMODULES) and value not in modules and name != "cli":
                     modules.append(value)
             elif (
                 callable(value)

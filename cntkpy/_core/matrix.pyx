@@ -79,6 +79,7 @@ cdef class Matrix(SharedArray):
 
     @property
     def is_sparse(self):
+        """Whether it holds a scipy.sparse matrix."""
         return self.sparse is not None
 
     @property

@@ -30,14 +30,17 @@ cdef class SharedArray:
 
     @property
     def shape(self):
+        """In NumPy's order."""
         return shape_of(self.dense())
 
     @property
     def dtype(self):
+        """float32 or float64."""
         return self.dense().dtype
 
     @property
     def device(self):
+        """Where its elements are."""
         return self.dense().device if is_remote(self.dense()) else CPU
 
     def to(self, device):
@@ -164,6 +167,12 @@ cdef make_method(str prefix, str name, Py_ssize_t arity, fixed_beta):
         return self
 
     method.__name__ = method.__qualname__ = title
+    inputs = ", ".join("xyz"[:arity])
+    kept = {"assign": "", "add": "self + ", "do": "beta * self + "}[prefix]
+    method.__doc__ = (
+        f"``{title}({'beta, ' * (prefix == 'do')}{inputs}, alpha=1)`` sets and returns "
+        f"``self = {kept}alpha * {name}({inputs})``, summed over the axes that the view lacks."
+    )
     return method
 
 

@@ -114,14 +114,17 @@ class NDArrayView:
 
     @property
     def dtype(self) -> type:
+        """The NumPy type of its elements."""
         return self.contents.dtype.type
 
     @property
     def is_sparse(self) -> bool:
+        """Whether only its non-zero elements are stored."""
         return not isinstance(self.contents, np.ndarray | TensorView)
 
     @property
     def device(self) -> DeviceDescriptor:
+        """Where its elements are."""
         return self.contents.device if isinstance(self.contents, TensorView) else CPU
 
     def __repr__(self) -> str:

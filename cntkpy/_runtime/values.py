@@ -125,14 +125,17 @@ class Value:
 
     @property
     def dtype(self) -> type:
+        """The NumPy type of its elements."""
         return self.samples.dtype.type
 
     @property
     def is_sparse(self) -> bool:
+        """Whether only its non-zero elements are stored."""
         return not isinstance(self.samples, Resident) and isinstance(self.samples.rows, SparseRows)
 
     @property
     def device(self) -> DeviceDescriptor:
+        """Where its elements are."""
         return device_of(self.samples)
 
     def __len__(self) -> int:

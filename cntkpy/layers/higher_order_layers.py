@@ -45,6 +45,8 @@ def Sequential(layers: Any, name: str = "") -> Function:
     >>> C.layers.Sequential([(C.relu, C.negate), C.splice])(C.constant([2])).eval().tolist()
     [2.0, -2.0]
     """
+    if callable(name):
+        raise TypeError("Sequential takes its layers as one list: Sequential([first, second])")
     first = layers[0] if isinstance(layers, list) and layers else layers
     names = [x.name for x in first.signature] if isinstance(first, Function) else ["x"] * _arity(layers)
     arguments = tuple(Placeholder(name=name) for name in names)

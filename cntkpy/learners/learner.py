@@ -36,7 +36,7 @@ class Learner(metaclass=ABCMeta):  # noqa: B024
     takes_lookups_by_row = False
 
     def __init__(self, parameters: Iterable[Parameter], lr_schedule: Any, minibatch_size: int | None = None) -> None:
-        self.parameters = tuple([parameters] if isinstance(parameters, Parameter) else parameters)
+        self.parameters = tuple(parameters if isinstance(parameters, Iterable) else [parameters])
         if not self.parameters or not all(isinstance(parameter, Parameter) for parameter in self.parameters):
             raise ValueError(f"a learner needs a list of parameters; got {list(self.parameters)}")
         if len(set(self.parameters)) < len(self.parameters):

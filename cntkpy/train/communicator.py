@@ -25,6 +25,7 @@ class WorkerDescriptor(NamedTuple):
     host_id: str
 
     def is_main(self) -> bool:
+        """Whether its rank is 0."""
         return self.global_rank == 0
 
 
@@ -75,6 +76,7 @@ class Communicator:
         self._group, self._ranks = world(), list(range(world().size))
 
     def current_worker(self) -> WorkerDescriptor:
+        """The descriptor of this process."""
         return WorkerDescriptor(self.rank(), platform.node())
 
     def workers(self) -> list[WorkerDescriptor]:
@@ -82,6 +84,7 @@ class Communicator:
         return [WorkerDescriptor(rank, world().hosts[rank]) for rank in self._ranks]
 
     def is_main(self) -> bool:
+        """Whether this is the worker of rank 0."""
         return self.current_worker().is_main()
 
     def _ranks_of(self, workers: Workers | None) -> list[int]:
@@ -186,10 +189,12 @@ class Communicator:
 
     @staticmethod
     def num_workers() -> int:
+        """How many processes take part; 1 without a launcher."""
         return world().size
 
     @staticmethod
     def rank() -> int:
+        """This worker's number, from 0."""
         return world().rank
 
 

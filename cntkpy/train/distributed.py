@@ -47,9 +47,11 @@ class DistributedLearner:
         return getattr(self._learner, name)
 
     def communicator(self) -> Communicator:
+        """The workers that it trains with."""
         return Communicator()
 
     def parallelization_after(self) -> int:
+        """The samples of the warm start, in which each worker trains alone on all the data."""
         return self.distributed_after
 
     def minibatch_size_scale_factor(self) -> int:
@@ -61,6 +63,7 @@ class DistributedLearner:
         self._is_metric_aggregator = True
 
     def is_metric_aggregator(self) -> bool:
+        """Whether `set_as_metric_aggregator` was called."""
         return self._is_metric_aggregator
 
     def update(
@@ -82,10 +85,12 @@ class DistributedLearner:
         return bool(samples) and learner.update(sums, int(samples), bool(ends))
 
     def create_checkpoint(self) -> dict[str, Any]:
+        """The state of the learner that it wraps, in CNTK's layout."""
         samples = self._learner.total_number_of_samples_seen
         return {"localLearners": self._learner.create_checkpoint(), "totalNumberOfSamplesSeen": samples}
 
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
+        """Take up a state from `create_checkpoint`, or that of a learner that was not distributed."""
         self._learner.restore_from_checkpoint(local_state(checkpoint))
 
 

@@ -74,3 +74,11 @@ def test_forms_of_composition():
 def test_bad_arguments(make):
     with pytest.raises(ValueError):
         make()
+
+
+def test_habits_from_other_libraries_are_explained():
+    layer = C.layers.Dense(2)
+    with pytest.raises(TypeError, match="one list"):
+        C.layers.Sequential(layer, layer)
+    with pytest.raises(ValueError, match="needs a list of parameters"):
+        C.sgd(layer(C.input_variable(2)), 0.1)

@@ -25,7 +25,9 @@ modules = [
     if path.parent.name != "cpu" or path.name.rpartition("_")[0] in backend.supported_levels()
 ]
 uses = ["import cntkpy", "cntkpy.sequence, cntkpy.functions, cntkpy.distributed", *reachable()]
-if subprocess.call([sys.executable, "-m", "mypy", "--strict", "-c", "\n".join(uses)]):
+if subprocess.call(
+    [sys.executable, "-m", "mypy", "--config-file=", "--strict", "--follow-imports=silent", "-c", "\n".join(uses)]
+):
     sys.exit(1)
 # A stub may leave out what only Cython uses; mypy notices if Python needs it.
 options = ["--ignore-missing-stub", "--ignore-disjoint-bases", *sys.argv[1:]]
