@@ -26,6 +26,8 @@ POOLINGS = {
     "overlapping maxima": ((4, 7, 6), F32, (C.MAX_POOLING, (3, 3), (2, 2), [True]), {}),
     "maxima with gaps": ((3, 8, 7), F64, (C.MAX_POOLING, (2, 1), (3, 2)), {}),
     "maxima in three axes": ((2, 3, 4, 5), F32, (C.MAX_POOLING, (2, 2, 3), (1, 2, 2)), {}),
+    "maxima of large windows": ((4, 12, 13), F32, (C.MAX_POOLING, (9, 10), (3, 4), [True]), {}),
+    "a global mean": ((3, 4, 17, 18), F32, (C.AVG_POOLING, (4, 17, 18)), {}),
     "padded means": ((4, 6, 7), F32, (C.AVG_POOLING, (3, 4), (2, 1), [True]), {}),
     "means with the padding": ((2, 6, 7), F64, (C.AVG_POOLING, (3, 3), (2, 2), [True]), {"include_pad": True}),
     "means past the edge": ((3, 8), F32, (C.AVG_POOLING, (3,), (2,)), {"ceil_out_dim": True}),

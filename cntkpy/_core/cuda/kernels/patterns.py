@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cntkpy._core.cuda.recipes import THREADS, Action, Call, Number, ceil_div, each, larger, launch, smaller
+from cntkpy._core.cuda.recipes import THREADS, Action, Call, Number, ceil_div, larger, launch, smaller
 
 # Enough blocks of the usual size to fill any card.
 RESIDENT_BLOCKS = 1024
@@ -101,7 +101,7 @@ def _extended(arguments: dict[str, Any], helpers: str, **constants: int) -> dict
 
 def each_line(name: str, body: str, lines: Number, length: int, /, **arguments: Any) -> Action:
     """Run `body` for each `line` below `lines`, in a team of threads that suits lines of about this length."""
-    team = 4 if length <= 16 else 32 if length <= 1024 else THREADS if length <= 8192 else 1024
+    team = 1 if length == 1 else 4 if length <= 16 else 32 if length <= 1024 else THREADS if length <= 8192 else 1024
     threads = max(team, THREADS)
     body = f"EACH(member, members) {{\nIndex line = member / TEAM;\n{body}\n}}"
     arguments = _extended(arguments, PLUS + _TEAMS, TEAM=team)
@@ -115,9 +115,10 @@ def pack_size(call: Call, channels: int) -> int:
     return lanes if channels % lanes == 0 and all(x.is_aligned for x in call.operands) else 1
 
 
-def each_pack(name: str, body: str, count: Number, pack: int, /, **arguments: Any) -> Action:
-    """Run `body` for each `at` below `count` that is a multiple of `pack`."""
-    return each(name, f"Index at = i * PACK;\n{body}", count // pack, **_extended(arguments, _PACKS, PACK=pack))
+def each_pack(name: str, body: str, count: Number, pack: int, length: int = 1, /, **arguments: Any) -> Action:
+    """Run `body` for each multiple `at` of `pack` below `count`: in a team, if each has a `length` to share."""
+    arguments = _extended(arguments, _PACKS, PACK=pack)
+    return each_line(name, f"Index at = line * PACK;\n{body}", count // pack, length, **arguments)
 
 
 def column_sums(

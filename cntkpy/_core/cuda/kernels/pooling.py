@@ -12,38 +12,57 @@ from cntkpy._core.cuda.recipes import Action, Call, recipe
 
 # As in _ir/pooling.py.
 _MAXIMUM, _MEAN, _AT_MAXIMUM, _ADD_AT_MAXIMUM, _ADD_EVENLY, _PUT_AT_MAXIMUM = range(6)
+_MOST_PIXELS_FOR_A_THREAD = 64
 
 _BOXES = """
 struct Range {
     Small first, stop;
+    __device__ Small size() const { return stop - first; }
 };
 
 struct Box {
     Range z, y, x;
+    __device__ Small size() const { return z.size() * y.size() * x.size(); }
 };
 
-// A pixel's number within its image.
-#define EACH_PIXEL(box)                                                           \\
-    for (Small z = box.z.first; z < box.z.stop; z++)                              \\
-        for (Small y = box.y.first; y < box.y.stop; y++)                          \\
-            for (Small x = box.x.first, pixel = (z * EXTENT1 + y) * EXTENT2 + x; x < box.x.stop; x++, pixel++)
-
 constexpr Index IMAGE_SIZE = EXTENT0 * EXTENT1 * EXTENT2 * CHANNELS;
+
+INLINE Small pixel_at(Small z, Small y, Small x) { return (z * Small(EXTENT1) + y) * Small(EXTENT2) + x; }
 
 INLINE Range clipped(Index first, Index stop, Index extent) {
     first = smaller(larger(first, Index(0)), extent);
     return {Small(first), Small(larger(first, smaller(stop, extent)))};
 }
 
+// Visits this thread's share of the pixels, in order, by their numbers within the image.
+template <class F> INLINE void each_pixel(Box box, F visit) {
+    if constexpr (TEAM == 1) {
+        for (Small z = box.z.first; z < box.z.stop; z++)
+            for (Small y = box.y.first; y < box.y.stop; y++)
+                for (Small x = box.x.first; x < box.x.stop; x++) visit(pixel_at(z, y, x));
+    } else {
+        Small height = box.y.size(), width = box.x.size();
+        ALONG(n, box.size()) {
+            Small line = Small(n) / width;
+            visit(pixel_at(box.z.first + line / height, box.y.first + line % height, box.x.first + Small(n) % width));
+        }
+    }
+}
+
 // `places` gets the first pixel that has the maximum, or -1 if all are NaN.
 INLINE Pack maxima(const real* image, Box box, Small* places) {
     Pack best;
     IN_PACK(k) best.at[k] = -INFINITE, places[k] = -1;
-    EACH_PIXEL(box) {
+    each_pixel(box, [&](Small pixel) {
         Pack value = load(image + pixel * CHANNELS);
         IN_PACK(k)
             if (value.at[k] > best.at[k] || (places[k] < 0 && value.at[k] == best.at[k]))
                 best.at[k] = value.at[k], places[k] = pixel;
+    });
+    IN_PACK(k) {
+        real top = team_fold(best.at[k], [](real x, real y) { return larger(x, y); });
+        auto first = [](Small i, Small j) { return i < 0 || (j >= 0 && j < i) ? j : i; };
+        places[k] = team_fold(best.at[k] == top ? places[k] : Small(-1), first), best.at[k] = top;
     }
     return best;
 }
@@ -62,10 +81,7 @@ INLINE Range covering(Index position, Index size, Index stride, Index count) {
     return clipped(first, position < 0 ? 0 : position / stride + 1, count);
 }
 
-INLINE real share_of(Box box) {
-    Small pixels = (box.z.stop - box.z.first) * (box.y.stop - box.y.first) * (box.x.stop - box.x.first);
-    return one / (DIVISOR ? DIVISOR : larger(pixels, Small(1)));
-}
+INLINE real share_of(Box box) { return one / (DIVISOR ? DIVISOR : larger(box.size(), Small(1))); }
 """
 
 _FROM_WINDOW = """
@@ -75,26 +91,26 @@ Box box = box_at(number / Small(COUNT1 * COUNT2), number / Small(COUNT2) % Small
 """
 
 _TAKE = {
-    _MAXIMUM: "store(result + at, maxima(image + corner, box, found));",
+    _MAXIMUM: "Pack best = maxima(image + corner, box, found);\nif (IS_LEADER) store(result + at, best);",
     _MEAN: """
 Pack total = {};
-EACH_PIXEL(box) {
+each_pixel(box, [&](Small pixel) {
     Pack value = load(image + corner + pixel * CHANNELS);
     IN_PACK(k) total.at[k] += value.at[k];
-}
-IN_PACK(k) total.at[k] *= share_of(box);
-store(result + at, total);
+});
+IN_PACK(k) total.at[k] = team_fold(total.at[k], Plus()) * share_of(box);
+if (IS_LEADER) store(result + at, total);
 """,
     _AT_MAXIMUM: """
 Pack best = maxima(image + corner, box, found);
 IN_PACK(k) best.at[k] = best.at[k] > -INFINITE ? values[corner + found[k] * CHANNELS + k] : zero;
-store(result + at, best);
+if (IS_LEADER) store(result + at, best);
 """,
 }
 
 _NOTE_PLACES = """
 maxima(image + corner, box, found);
-IN_PACK(k) places[at + k] = found[k];
+if (IS_LEADER) IN_PACK(k) places[at + k] = found[k];
 """
 
 _TO_IMAGE = """
@@ -139,15 +155,14 @@ Small found[PACK];
 """
 
 _TAKE_CELL = """
-bool is_empty = box.y.first == box.y.stop || box.x.first == box.x.stop;
-store(result + at, is_empty ? Pack() : maxima(image + corner, box, found));
+store(result + at, box.size() ? maxima(image + corner, box, found) : Pack());
 """
 
 _NOTE_RANGES = """
-Index region = i / (ROWS + COLUMNS), cell = i % (ROWS + COLUMNS);
+Index region = at / (ROWS + COLUMNS), cell = at % (ROWS + COLUMNS);
 const real* corners = regions + 4 * region;
 Range range = cell < ROWS ? cell_of(corners + 1, cell, ROWS, EXTENT1) : cell_of(corners, cell - ROWS, COLUMNS, EXTENT2);
-ranges[2 * i] = range.first, ranges[2 * i + 1] = range.stop;
+ranges[2 * at] = range.first, ranges[2 * at + 1] = range.stop;
 """
 
 _FROM_REGIONS = """
@@ -187,11 +202,13 @@ def pool(call: Call) -> list[Action]:
     constants = dict(zip(fields, windows, strict=True), DIVISOR=divisor)
     small, arguments = _shared(call, _WINDOWS, constants, prod(windows[4::5]))
     pack, actions = pack_size(call, image.shape[-1]), []
+    length = size if (size := prod(windows[::5])) > _MOST_PIXELS_FOR_A_THREAD else 1
     if mode in _TAKE:
-        return [each_pack("pool", _FROM_WINDOW + _TAKE[mode], result.elements, pack, **arguments)]
+        return [each_pack("pool", _FROM_WINDOW + _TAKE[mode], result.elements, pack, length, **arguments)]
     if mode != _ADD_EVENLY:
         arguments["places"] = call.scratch(small, values[0].elements)
-        actions.append(each_pack("find_maxima", _FROM_WINDOW + _NOTE_PLACES, values[0].elements, pack, **arguments))
+        body = _FROM_WINDOW + _NOTE_PLACES
+        actions.append(each_pack("find_maxima", body, values[0].elements, pack, length, **arguments))
     return [*actions, each_pack("unpool", _TO_IMAGE.replace("STEP", _GIVE[mode]), result.elements, pack, **arguments)]
 
 
