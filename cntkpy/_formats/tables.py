@@ -111,7 +111,7 @@ class TableReader:
         return Table(
             lines[:count] + line,
             [numbers[:count].take(slots[[*columns]], axis=1) for columns in groups],
-            [Labels(codes[:count, slot], [*map(_decoded, words[slot])]) for slot in map(worded.index, label_columns)],
+            [Labels(codes[:count, slot], [*map(_decoded, words[slot])]) for slot in -2 - slots[[*label_columns]]],
             [(line + fault["line"], self._describe(fault, content, line + fault["line"])) for fault in faults],
         )
 

@@ -123,7 +123,10 @@ def test_what_cannot_be_written_is_refused(data):
     assert "--to" in data("convert a.cbf b.csv", 1)
     mixed = "|x 1e300 |y 1e300 |# cntkpy streams: y=dense,1,float64\n"
     assert "stream 'x': a value is too large for float32" in data("convert a.ctf b.cbf", 1, a_ctf=mixed)
+    assert "too large for float32" in data("convert a.ctf b.ctf", 1, a_ctf="|x 0:3e38 0:3e38\n")
     assert sorted(os.listdir()) == ["a.cbf", "a.ctf", "link.cbf"]
+    data("convert a.ctf a.cbf", a_ctf="|one 1 |two 2\n")
+    assert "different names" in data("convert a.cbf b.ctf", 1, a_cbf=Path("a.cbf").read_bytes().replace(b"two", b"one"))
 
 
 IRIS = "length,width,species\n5.1,3.5,setosa\n7,3.25,versicolor\n-6,1e2,Iris nova\n4.5,3,setosa\n"

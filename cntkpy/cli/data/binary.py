@@ -8,6 +8,7 @@ import numpy as np
 from cntkpy.cli.data.contents import Contents, Piece, as_type, in_order, only_faults, stream, unfinite_sequences
 from cntkpy.io.cbf import CBFDeserializer
 from cntkpy.io.corpus import DataError, ReadOptions
+from cntkpy.io.streams import check_streams
 
 
 class BinaryContents(Contents):
@@ -17,6 +18,7 @@ class BinaryContents(Contents):
         super().__init__(path)
         self._corpus = CBFDeserializer(path).open(ReadOptions(prefetch=False))
         stored = self._corpus.streams
+        check_streams(stored)
         names = [each.name for each in stored]
         self._numbers = [names.index(name) for name in self.chosen(names, options)]
         self._keeps_sizes = len(self._numbers) == len(stored)

@@ -133,10 +133,11 @@ class TableContents(Contents):
         return found[0]
 
     def _other_columns(self) -> dict[str, list[int]]:
-        columns = [each for each in range(len(self._cells)) if each not in {*self._labels.values(), *self._key}]
+        taken = {*self._labels.values(), *self._key}
+        others = [each for each in range(len(self._cells)) if each not in taken]
         # Spreadsheets end rows with delimiters. Such columns must stay empty.
-        while columns and not any(self._cells[columns[-1] :]):
-            self._blank.append(columns.pop())
+        last = max((number for number, cell in enumerate(self._cells) if cell), default=0)
+        columns, self._blank = [each for each in others if each <= last], [each for each in others if each > last]
         if empty := [column for column in columns if not self._cells[column]]:
             raise self._first.error(f"column {empty[0]} is empty; if it is a row index, leave it out of --numbers")
         return {"features": columns} if columns else {}

@@ -142,7 +142,8 @@ class TextContents(Contents):
             raise self._file.changed()
         columns = parsed_columns(parser, self.streams, bool(faults))
         for number, each in enumerate(self.streams):
-            if each.dtype != self._dtype:
+            # Repeated indices add up.
+            if each.dtype != self._dtype or each.is_sparse:
                 columns[number] = as_type(columns[number], each.dtype)
                 for sequence in unfinite_sequences(columns[number], each.dim):
                     place = f"{self.path}, sequence {first + sequence}, stream {each.name!r}"
