@@ -83,7 +83,7 @@ def test_every_function_has_the_signature_in_the_headers():
     # One that differs would be a C++ overload, with a mangled name.
     names = subprocess.run(["nm", "-DC", "--defined-only", stand_in.library()], capture_output=True, text=True).stdout
     ours = [line for line in names.splitlines() if line.split()[2].startswith("cu") and "current_context" not in line]
-    assert len(ours) > 60
+    assert len(ours) > 40
     assert not [line for line in ours if "(" in line]
 
 

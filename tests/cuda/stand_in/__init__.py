@@ -3,6 +3,7 @@
 It refuses what a card would refuse, and also what a card would get wrong only now and then: the host touching device
 memory (a segmentation fault), a load or store that is out of bounds or misaligned, a race between threads, a result
 read before it was waited for, a call that spoils a capture. Fresh memory holds NaN. `complaints` gives the reasons.
+It has only the functions that cntkpy calls.
 """
 
 import contextlib

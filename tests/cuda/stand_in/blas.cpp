@@ -28,12 +28,6 @@ cublasStatus_t cublasCreate(cublasHandle_t* handle) {
     return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasDestroy(cublasHandle_t handle) {
-    USE(handle, __func__);
-    handles.erase(handle);
-    return refuse_during_capture(__func__) || wait_for_device() ? CUBLAS_STATUS_INTERNAL_ERROR : CUBLAS_STATUS_SUCCESS;
-}
-
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
     USE(handle, __func__);
     handle->stream = stream, handle->workspace = nullptr;  // as the real one does
@@ -60,8 +54,6 @@ const char* cublasGetStatusName(cublasStatus_t status) {
            : status == CUBLAS_STATUS_INVALID_VALUE   ? "CUBLAS_STATUS_INVALID_VALUE"
                                                      : "CUBLAS_STATUS_EXECUTION_FAILED";
 }
-
-const char* cublasGetStatusString(cublasStatus_t status) { return cublasGetStatusName(status); }
 
 static float shortened(float x) {  // to TF32's ten bits
     uint32_t bits;
@@ -157,5 +149,3 @@ static cublasStatus_t multiply(
 
 PRODUCTS(cublasSgemm_v2, cublasSgemmStridedBatched, float, int)
 PRODUCTS(cublasDgemm_v2, cublasDgemmStridedBatched, double, int)
-PRODUCTS(cublasSgemm_v2_64, cublasSgemmStridedBatched_64, float, int64_t)
-PRODUCTS(cublasDgemm_v2_64, cublasDgemmStridedBatched_64, double, int64_t)

@@ -107,8 +107,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 2},
         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
-        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, DEFAULT_SHARED_BYTES},
-        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, MOST_SHARED_BYTES},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, SHARED_BYTES},
         {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
         {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
     };
@@ -123,19 +122,6 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
     *context = &contexts[device];
     contexts[device].device = device;
     contexts[device].retained++;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-    LOCK;
-    CHECK(check_device(device));
-    REQUIRE(contexts[device].retained > 0);
-    contexts[device].retained--;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuCtxGetCurrent(CUcontext* context) {
-    *context = current_context();
     return CUDA_SUCCESS;
 }
 
@@ -174,23 +160,15 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
         NAMED(CUDA_ERROR_INVALID_HANDLE),
         NAMED(CUDA_ERROR_ILLEGAL_STATE),
         NAMED(CUDA_ERROR_NOT_FOUND),
-        NAMED(CUDA_ERROR_NOT_READY),
         NAMED(CUDA_ERROR_ILLEGAL_ADDRESS),
         NAMED(CUDA_ERROR_MISALIGNED_ADDRESS),
         NAMED(CUDA_ERROR_LAUNCH_FAILED),
         NAMED(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED),
         NAMED(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED),
-        NAMED(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED),
-        NAMED(CUDA_ERROR_STREAM_CAPTURE_UNJOINED),
-        NAMED(CUDA_ERROR_STREAM_CAPTURE_ISOLATION),
         NAMED(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT),
         NAMED(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD),
-        NAMED(CUDA_ERROR_CAPTURED_EVENT),
         NAMED(CUDA_ERROR_UNKNOWN),
-        NAMED(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE),
     };
     *name = names.count(error) ? names.at(error) : nullptr;
     return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
-
-CUresult cuGetErrorString(CUresult error, const char** text) { return cuGetErrorName(error, text); }

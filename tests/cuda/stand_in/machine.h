@@ -18,7 +18,7 @@
 using Work = std::function<void()>;
 
 constexpr int MOST_DEVICES = 8;
-constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 163 << 10;
+constexpr size_t SHARED_BYTES = 48 << 10;
 
 struct Trace {  // who last touched four bytes: see threads.cpp
     uint64_t writer, reader;
@@ -37,25 +37,18 @@ struct CUctx_st {
     CUresult fault;  // once a kernel has faulted, every call fails
 };
 
-struct Node {
-    const char* kind;
-    Work work;
-};
-
 struct CUgraph_st {
-    std::vector<Node> nodes;
-    CUstream origin;
+    std::vector<Work> nodes;
     CUstreamCaptureMode mode;
     const void* thread;
     bool spoilt;
-    std::set<CUstream> unjoined;
 };
 
 struct CUstream_st {
     CUcontext context;
     bool blocking;
     std::deque<Work> queue;
-    uint64_t queued = 0, done = 0, asked = 0;
+    uint64_t queued = 0, done = 0;
     CUgraph capture = nullptr;
 };
 
@@ -76,7 +69,6 @@ struct CUfunc_st {
     std::string name;
     CUmodule module;
     Signature signature;
-    size_t shared_limit = DEFAULT_SHARED_BYTES;
 };
 
 struct Size {

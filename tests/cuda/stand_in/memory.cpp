@@ -75,12 +75,6 @@ CUresult cuMemFree(CUdeviceptr address) {
     return result;
 }
 
-CUresult cuMemGetInfo(size_t* available, size_t* total) {
-    ENTER;
-    *available = memory_limit - std::min(memory_limit, current_context()->used), *total = memory_limit;
-    return CUDA_SUCCESS;
-}
-
 CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned flags) {
     ENTER;
     CHECK(refuse_during_capture(__func__));
@@ -92,25 +86,7 @@ CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned flags) {
 
 CUresult cuMemAllocHost(void** address, size_t bytes) { return cuMemHostAlloc(address, bytes, 0); }
 
-CUresult cuMemHostGetDevicePointer(CUdeviceptr* result, void* address, unsigned flags) {
-    ENTER;
-    REQUIRE(flags == 0 && allocation_at(address, 1) && allocation_at(address, 1)->device < 0);
-    *result = CUdeviceptr(address);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemFreeHost(void* address) {
-    ENTER;
-    CHECK(refuse_during_capture(__func__));
-    REQUIRE(pinned.count((char*)address));
-    CUresult result = wait_for_device();
-    free(pinned[(char*)address].traces);
-    pinned.erase((char*)address);
-    free(address);
-    return result;
-}
-
-enum Side { HOST, DEVICE, EITHER };
+enum Side { HOST, DEVICE };
 
 static CUresult check_side(const void* address, size_t bytes, Side side) {
     bool on_device = size_t((const char*)address - base) < PAGE * PAGES;
@@ -141,22 +117,16 @@ static CUresult copy(
     CHECK(check_side(source, bytes, from));
     REQUIRE((char*)target + bytes <= source || (const char*)source + bytes <= target);
     Allocation *reads = allocation_at(source, bytes), *writes = allocation_at(target, bytes);
-    bool from_host = !reads || reads->device < 0, to_host = !writes || writes->device < 0;
-    const char* kind = to_host ? "downloads" : from_host ? "uploads" : "copies";
+    const char* kind = to == HOST ? "downloads" : from == HOST ? "uploads" : "copies";
     if (stream->capture && !(reads && writes)) {
         stream->capture->spoilt = true;
         return complain(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a copy of pageable memory was captured");
     }
     Work work = [=] { memcpy(target, source, bytes); };
-    // Pageable memory is staged at once, but even a call that is not asynchronous returns before the data has arrived.
+    // Pageable memory is read at once, and written before the call returns.
     if (!reads) work = [=, staged = std::string((const char*)source, bytes)] { staged.copy((char*)target, bytes); };
     CHECK(enqueue(stream, kind, on_live_memory({writes ? target : source, reads ? source : target}, bytes, work)));
-    bool waits = !strstr(name, "Async") && reads && (from_host || to_host);
-    return !writes || waits ? wait_for(stream) : CUDA_SUCCESS;
-}
-
-CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
-    return copy(__func__, EITHER, (void*)target, EITHER, (void*)source, bytes, stream);
+    return writes ? CUDA_SUCCESS : wait_for(stream);
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes, CUstream stream) {
@@ -171,41 +141,11 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes,
     return copy(__func__, DEVICE, (void*)target, DEVICE, (void*)source, bytes, stream);
 }
 
-CUresult cuMemcpy(CUdeviceptr target, CUdeviceptr source, size_t bytes) {
-    return copy(__func__, EITHER, (void*)target, EITHER, (void*)source, bytes, nullptr);
-}
-
-CUresult cuMemcpyHtoD(CUdeviceptr target, const void* source, size_t bytes) {
-    return copy(__func__, DEVICE, (void*)target, HOST, source, bytes, nullptr);
-}
-
-CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, size_t bytes) {
-    return copy(__func__, HOST, target, DEVICE, (void*)source, bytes, nullptr);
-}
-
-CUresult cuMemcpyDtoD(CUdeviceptr target, CUdeviceptr source, size_t bytes) {
-    return copy(__func__, DEVICE, (void*)target, DEVICE, (void*)source, bytes, nullptr);
-}
-
-template <class T>
-static CUresult fill(const char* name, CUdeviceptr address, T value, size_t count, CUstream stream) {
-    ENTER_AS(name);
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count, CUstream stream) {
+    ENTER;
     CHECK(find_stream(&stream));
     if (!count) return CUDA_SUCCESS;
-    REQUIRE(address % sizeof(T) == 0);
-    CHECK(check_side((void*)address, count * sizeof(T), DEVICE));
-    Work work = [=] { std::fill_n((T*)address, count, value); };
-    return enqueue(stream, "fills", on_live_memory({(void*)address}, count * sizeof(T), work));
-}
-
-CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count, CUstream stream) {
-    return fill(__func__, address, value, count, stream);
-}
-
-CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUstream stream) {
-    return fill(__func__, address, value, count, stream);
-}
-
-CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t count) {
-    return fill(__func__, address, value, count, nullptr);
+    CHECK(check_side((void*)address, count, DEVICE));
+    Work work = [=] { memset((void*)address, value, count); };
+    return enqueue(stream, "fills", on_live_memory({(void*)address}, count, work));
 }

@@ -19,17 +19,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     dladdr(bounds, &info);
     *module = new CUmod_st{current_context(), library, bounds[0], bounds[1], (char*)info.dli_fbase, bounds[0]};
     modules.insert(*module);
-    if (size_t(bounds[1] - bounds[0]) <= DEFAULT_SHARED_BYTES + 16) return CUDA_SUCCESS;
+    if (size_t(bounds[1] - bounds[0]) <= SHARED_BYTES + 16) return CUDA_SUCCESS;
     return complain(CUDA_ERROR_INVALID_IMAGE, "a module declares %td bytes of shared memory", bounds[1] - bounds[0]);
-}
-
-CUresult cuModuleUnload(CUmodule module) {
-    ENTER;
-    CHECK(refuse_during_capture(__func__));
-    REQUIRE(modules.erase(module));
-    CUresult result = wait_for_device();
-    for (auto& [name, function] : module->functions) functions.erase(function);
-    return result;
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
@@ -46,14 +37,6 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
     return CUDA_SUCCESS;
 }
 
-CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-    ENTER;
-    REQUIRE(functions.count(function) && attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
-    REQUIRE(size_t(value) <= MOST_SHARED_BYTES);
-    function->shared_limit = value;
-    return CUDA_SUCCESS;
-}
-
 CUresult cuLaunchKernel(
     CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
     unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters, void** extra
@@ -64,7 +47,7 @@ CUresult cuLaunchKernel(
     const Signature& signature = function->signature;
     Size grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
     if (!grid.count() || grid.x > INT32_MAX || grid.y > 65535 || grid.z > 65535 || !block.count() || block.z > 64 ||
-        block.count() > uint64_t(signature.most_threads) || shared_bytes > function->shared_limit)
+        block.count() > uint64_t(signature.most_threads) || shared_bytes > SHARED_BYTES)
         return complain(
             CUDA_ERROR_INVALID_VALUE, "%s was launched with (%u, %u, %u) blocks of (%u, %u, %u) and %u shared bytes",
             function->name.c_str(), grid.x, grid.y, grid.z, block.x, block.y, block.z, shared_bytes
@@ -76,17 +59,9 @@ CUresult cuLaunchKernel(
         offsets.push_back((size + signature.alignments[i] - 1) / signature.alignments[i] * signature.alignments[i]);
         size = offsets.back() + signature.sizes[i];
     }
-    REQUIRE(size <= 4096 && !(parameters && extra) && (parameters || extra || !size));
+    REQUIRE(size <= 4096 && !extra && (parameters || !size));
     std::string bytes(size, 0);
-    for (int i = 0; parameters && i < signature.count; i++)
-        memcpy(&bytes[offsets[i]], parameters[i], signature.sizes[i]);
-    if (extra) {
-        std::map<void*, void*> given;
-        for (; *extra != CU_LAUNCH_PARAM_END; extra += 2) given[extra[0]] = extra[1];
-        REQUIRE(given.size() == 2 && given[CU_LAUNCH_PARAM_BUFFER_POINTER] && given[CU_LAUNCH_PARAM_BUFFER_SIZE]);
-        REQUIRE(*(size_t*)given[CU_LAUNCH_PARAM_BUFFER_SIZE] == size);
-        bytes.assign((char*)given[CU_LAUNCH_PARAM_BUFFER_POINTER], size);
-    }
+    for (int i = 0; i < signature.count; i++) memcpy(&bytes[offsets[i]], parameters[i], signature.sizes[i]);
     return enqueue(stream, "kernels", [=]() mutable {
         std::vector<void*> arguments;
         for (size_t offset : offsets) arguments.push_back(&bytes[offset]);

@@ -1,26 +1,21 @@
 // Streams, events and graphs. Queued work runs only when something waits for it, so a missing wait gives wrong numbers.
-#include <chrono>
-
 #include "machine.h"
 
 struct CUevent_st {
     CUcontext context;
-    bool timed;
     CUstream stream = nullptr;
     uint64_t position = 0;
-    CUgraph capture = nullptr;
-    std::shared_ptr<double> seconds = std::make_shared<double>();
 };
 
 struct CUgraphExec_st {
     CUcontext context;
-    std::shared_ptr<const std::vector<Node>> nodes;
+    std::shared_ptr<const std::vector<Work>> nodes;
 };
 
 static std::set<CUstream> streams;
 static CUstream default_streams[MOST_DEVICES];
 static std::set<const void*> events, graphs, executables;
-static thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+static thread_local char this_thread;
 
 #define KNOWN(handle, handles) \
     if (!handles.count(handle)) return complain(CUDA_ERROR_INVALID_HANDLE, "%s got a bad %s", __func__, #handle)
@@ -67,8 +62,7 @@ static void push(CUstream stream, Work work) {
 CUresult enqueue(CUstream stream, const char* kind, Work work) {
     if (CUgraph capture = stream->capture) {
         if (capture->spoilt) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-        if (stream != capture->origin) capture->unjoined.insert(stream);
-        capture->nodes.push_back({kind, work});
+        capture->nodes.push_back(work);
         return CUDA_SUCCESS;
     }
     for (CUstream other : streams) {
@@ -98,27 +92,10 @@ CUresult refuse_during_capture(const char* call) {
     for (CUstream stream : streams) {
         CUgraph capture = stream->capture;
         if (!capture || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
-        bool global = capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
-        if (thread_mode != CU_STREAM_CAPTURE_MODE_RELAXED && (global || capture->thread == &thread_mode))
+        if (capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL || capture->thread == &this_thread)
             return spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, call);
     }
     return CUDA_SUCCESS;
-}
-
-// The first question about unfinished work is answered with no.
-static CUresult ask(CUstream stream, uint64_t position) {
-    if (stream->done >= position || stream->asked >= position) return run_until(stream, position);
-    stream->asked = position;
-    return CUDA_ERROR_NOT_READY;
-}
-
-CUresult cuCtxSynchronize() {
-    ENTER;
-    for (CUstream stream : streams)
-        if (stream->context == current_context() && stream->capture)
-            return spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, __func__);
-    tally("waits");
-    return wait_for_device();
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
@@ -128,50 +105,27 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamDestroy(CUstream stream) {
-    ENTER;
-    KNOWN(stream, streams);
-    streams.erase(stream);  // but not deleted: events may still name it
-    return run_until(stream, stream->queued);
-}
-
 CUresult cuStreamSynchronize(CUstream stream) {
     ENTER;
     CHECK(find_stream(&stream));
     return wait_for(stream);
 }
 
-CUresult cuStreamQuery(CUstream stream) {
-    ENTER;
-    CHECK(find_stream(&stream));
-    return stream->capture ? wait_for(stream) : ask(stream, stream->queued);
-}
-
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
     ENTER;
     REQUIRE(flags < 4);
-    events.insert(*event = new CUevent_st{current_context(), !(flags & CU_EVENT_DISABLE_TIMING)});
+    events.insert(*event = new CUevent_st{current_context()});
     return CUDA_SUCCESS;
 }
 
-CUresult cuEventDestroy(CUevent event) {
-    ENTER;
-    KNOWN(event, events);
-    events.erase(event);
-    delete event;
-    return CUDA_SUCCESS;
-}
-
+// Events may join streams in a capture, but that is not imitated.
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     ENTER;
     CHECK(find_stream(&stream));
     KNOWN(event, events);
-    REQUIRE(event->context == stream->context);
-    if (!stream->capture)
-        CHECK(enqueue(stream, "events", [seconds = event->seconds] {
-            *seconds = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-        }));
-    event->stream = stream, event->position = stream->queued, event->capture = stream->capture;
+    REQUIRE(event->context == stream->context && !stream->capture);
+    CHECK(enqueue(stream, "events", [] {}));
+    event->stream = stream, event->position = stream->queued;
     return CUDA_SUCCESS;
 }
 
@@ -179,51 +133,17 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     ENTER;
     CHECK(find_stream(&stream));
     KNOWN(event, events);
-    REQUIRE(flags == 0);
+    REQUIRE(flags == 0 && !stream->capture);
     if (!event->stream) return CUDA_SUCCESS;
-    if (stream->capture && event->capture != stream->capture)
-        return spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "waiting for work outside the capture");
-    if (!event->capture)
-        return enqueue(stream, "events", [other = event->stream, end = event->position] { run_until(other, end); });
-    REQUIRE(event->capture == event->stream->capture);
-    stream->capture = event->capture;
-    if (stream == stream->capture->origin) stream->capture->unjoined.erase(event->stream);
-    return CUDA_SUCCESS;
-}
-
-static CUresult check_event(CUevent event) {
-    KNOWN(event, events);
-    if (event->capture) return complain(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded during a capture");
-    return refuse_during_capture("asking about an event");
+    return enqueue(stream, "events", [other = event->stream, end = event->position] { run_until(other, end); });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
     ENTER;
-    CHECK(check_event(event));
+    KNOWN(event, events);
+    CHECK(refuse_during_capture(__func__));
     tally("waits");
     return event->stream ? run_until(event->stream, event->position) : CUDA_SUCCESS;
-}
-
-CUresult cuEventQuery(CUevent event) {
-    ENTER;
-    CHECK(check_event(event));
-    return event->stream ? ask(event->stream, event->position) : CUDA_SUCCESS;
-}
-
-CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
-    ENTER;
-    for (CUevent event : {start, end}) {
-        CHECK(check_event(event));
-        REQUIRE(event->timed && event->stream);
-        if (event->stream->done < event->position) return CUDA_ERROR_NOT_READY;
-    }
-    *milliseconds = 1000 * (*end->seconds - *start->seconds);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-    std::swap(*mode, thread_mode);
-    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
@@ -232,7 +152,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     if (is_default(stream)) return complain(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the default stream was captured");
     if (stream->capture) return complain(CUDA_ERROR_ILLEGAL_STATE, "the stream is already being captured");
     REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
-    stream->capture = new CUgraph_st{{}, stream, mode, &thread_mode};
+    stream->capture = new CUgraph_st{{}, mode, &this_thread};
     return CUDA_SUCCESS;
 }
 
@@ -242,13 +162,10 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
     CUgraph capture = stream->capture;
     *graph = nullptr;
     if (!capture) return complain(CUDA_ERROR_ILLEGAL_STATE, "the stream is not being captured");
-    if (capture->origin != stream) return complain(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "the capture began elsewhere");
-    if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture->thread != &thread_mode)
+    if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture->thread != &this_thread)
         return complain(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture");
-    for (CUstream other : streams)
-        if (other->capture == capture) other->capture = nullptr;
+    stream->capture = nullptr;
     if (capture->spoilt) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-    if (!capture->unjoined.empty()) return complain(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a stream was not joined");
     graphs.insert(*graph = capture);
     return CUDA_SUCCESS;
 }
@@ -265,21 +182,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, uns
     ENTER;
     KNOWN(graph, graphs);
     REQUIRE(flags == 0);
-    *executable = new CUgraphExec_st{current_context(), std::make_shared<std::vector<Node>>(graph->nodes)};
+    *executable = new CUgraphExec_st{current_context(), std::make_shared<std::vector<Work>>(graph->nodes)};
     executables.insert(*executable);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo* info) {
-    ENTER;
-    KNOWN(executable, executables);
-    KNOWN(graph, graphs);
-    auto& old = *executable->nodes;
-    auto alike = [](const Node& a, const Node& b) { return !strcmp(a.kind, b.kind); };
-    bool fits = std::equal(old.begin(), old.end(), graph->nodes.begin(), graph->nodes.end(), alike);
-    *info = {fits ? CU_GRAPH_EXEC_UPDATE_SUCCESS : CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
-    if (!fits) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
-    executable->nodes = std::make_shared<std::vector<Node>>(graph->nodes);
     return CUDA_SUCCESS;
 }
 
@@ -300,6 +204,6 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     if (stream->capture) return spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, __func__);
     return enqueue(stream, "graph launches", [nodes = executable->nodes, context = stream->context] {
         for (auto& node : *nodes)
-            if (!context->fault) node.work();
+            if (!context->fault) node();
     });
 }

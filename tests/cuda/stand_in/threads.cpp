@@ -43,8 +43,8 @@ static uint64_t epoch, launch_epoch, block_epoch, barrier_epoch;
 static bool fenced, backwards;
 static CUfunction function;
 static void** arguments;
-alignas(16) static char dynamic_memory[MOST_SHARED_BYTES];
-static Trace dynamic_traces[MOST_SHARED_BYTES / 4], static_traces[DEFAULT_SHARED_BYTES / 4 + 8];
+alignas(16) static char dynamic_memory[SHARED_BYTES];
+static Trace dynamic_traces[SHARED_BYTES / 4], static_traces[SHARED_BYTES / 4 + 8];
 static Allocation dynamic_shared{dynamic_memory, 0, -1, dynamic_traces}, static_shared{nullptr, 0, -1, static_traces};
 
 [[noreturn]] static void fault(CUresult code, const char* what, const void* address) {
