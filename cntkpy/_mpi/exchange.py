@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
@@ -120,7 +121,8 @@ class Exchange:
         # MPI moves data only while it is called. On one host the moving is work for these same cores, and can wait.
         if not self._advance() and self._group.needs_polling and self._poller is None:
             self._poller = threading.Thread(target=self._poll, name="cntkpy-exchange", daemon=True)
-            self._poller.start()
+            with suppress(RuntimeError):  # no thread is to be had, as at exit
+                self._poller.start()
 
     def _advance(self) -> bool:
         with self._lock:

@@ -1,6 +1,7 @@
 """Checks of sessions, loops, checkpoints and whole runs."""
 
 import os
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -59,6 +60,20 @@ def sessions_equal_one_process(how):
         assert np.sum(everyone.gather(shares), axis=0).tolist() == whole
         assert how == "chunked" or all(own or count < workers for own, count in zip(shares, whole, strict=True))
         assert sum(shares) > 0.7 * sum(whole) / workers
+
+
+@check()
+def faulty_sequences_leave_shares_empty():
+    """Lines 3 to 8 are faulty, and so is all of the second minibatch."""
+    path = folder / f"flawed-{rank}.ctf"
+    path.write_text("".join(f"|x {'1e' if 3 <= line <= 8 else line}\n" for line in range(1, 13)))
+    streams = C.io.StreamDefs(x=C.io.StreamDef("x", 1))
+    source = C.io.MinibatchSource(C.io.CTFDeserializer(path, streams), max_sweeps=1, randomize=False, max_errors=9)
+    x, weight = C.input_variable(1), C.parameter(1)
+    trainer = C.Trainer(None, x * weight, parallel(C.sgd([weight], C.learning_parameter_schedule_per_sample(1))))
+    with warnings.catch_warnings(action="ignore", category=C.io.DataWarning):
+        C.training_session(trainer, source, 4, {x: source.streams.x}).train()
+    assert weight.value.item() == -(1 + 2 + 9 + 10 + 11 + 12)
 
 
 @check()

@@ -147,6 +147,28 @@ def several_learners_and_outputs():
 
 
 @check()
+def odd_parameters_and_free_sizes():
+    """Each worker has a plan of its own. One parameter is unused, two share a gradient, and the types are mixed."""
+
+    def built(wrap):
+        x, (a, b, unused) = C.input_variable((C.FreeDimension, 2)), (C.parameter(2, start) for start in (1, 2, 3))
+        wide = C.parameter((), 0.5, np.float64)
+        loss = C.reduce_sum(C.sin(x * (a + b))) * C.cast(wide, np.float32)
+        model = C.combine(loss, unused * 2)
+        return model, C.Trainer(model, loss, wrap(C.sgd(model.parameters, C.learning_parameter_schedule_per_sample(1))))
+
+    (net, trainer), (alone, _) = built(parallel), built(lambda learner: learner)
+    shares = [np.random.default_rng(each).normal(size=(2, each + 1, 2)).astype(np.float32) for each in range(workers)]
+    trainer.train_minibatch(shares[rank])
+    loss = C.combine([alone.outputs[0]])
+    for share in shares:
+        gradients = loss.grad(share, loss.parameters)
+        for parameter, trained in zip(alone.parameters, net.parameters, strict=True):
+            trained.value = trained.value + gradients.get(parameter, 0)
+    np.testing.assert_allclose(values(net), values(alone), atol=1e-5)
+
+
+@check()
 def updates_by_hand():
     weight = C.parameter(2, init=rank)
     assert parallel(C.sgd([weight], 1)).update({weight: [2 * rank, 2]}, 2)
