@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -18,7 +19,7 @@ VARIABLES = {"CNTKPY_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_TH
 
 def job(*request):
     """The seconds that a step takes, and the bytes that a rank of cntkpy sends in it."""
-    mpiexec = os.path.join(sysconfig.get_path("scripts"), "mpiexec")
+    mpiexec = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"
     with tempfile.TemporaryDirectory() as folder:
         script = [sys.executable, "-m", "workloads.ranks", folder, json.dumps(request)]
         launcher = [mpiexec, "-launcher", "fork", "-localhost", "127.0.0.1", "-n", str(request[1])]
