@@ -2,8 +2,8 @@
 
 A kernel is a C function from strided tensors to strided tensors (`abi.pxd`). It neither allocates nor holds the GIL,
 and it cuts its work into shares that depend only on the sizes and the thread count, so a run repeats bit for bit.
-`cpu/` holds one source for the kernels, built for each CPU level and precision; `backend` picks the build.
-`executor` replays lists of kernel calls, and `matrix` and `tensor_view` make single ones.
+`cpu/` holds one source for the kernels, built for each CPU level and precision; `backend` picks the build. `cuda/`
+has them for GPUs. `executor` replays lists of kernel calls, and `matrix` and `tensor_view` make single ones.
 """
 
 import os

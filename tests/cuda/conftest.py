@@ -4,6 +4,11 @@ import stand_in
 import cntkpy as C
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The stand-in exports the driver's names, so it stays out of a process that has the real one."""
+    return True if collection_path.name == "test_stand_in.py" and config.option.device == "gpu" else None
+
+
 @pytest.fixture(scope="session")
 def _first_gpu(pytestconfig):
     if pytestconfig.option.device == "cpu":

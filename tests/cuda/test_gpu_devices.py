@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from stand_in import _translate_by_nvrtc as translate
 
 import cntkpy as C
 from cntkpy._core.cuda import libraries
-from cntkpy._core.cuda.libraries import translate
 
 SOURCE = 'extern "C" __global__ void fill(float* x) { x[threadIdx.x] = 1; }'
 

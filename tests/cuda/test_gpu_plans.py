@@ -105,6 +105,23 @@ def test_training_with_changing_sizes(gpu, case):
     assert all(map(np.array_equal, found, trained(*case, [gpu])))
 
 
+def test_tables_and_minibatches_larger_than_a_block(gpu):
+    def make():
+        x, y = C.sequence.input_variable(300_000, is_sparse=True, name="x"), C.input_variable(4, name="y")
+        with C.default_options(init=C.glorot_uniform(seed=1)):
+            wide = C.layers.Dense(260)(C.layers.Embedding(2, init=C.normal(1, seed=2))(x))
+            model = C.layers.Dense(4)(C.sequence.reduce_sum(wide))
+        return C.Trainer(model, C.squared_error(model, y), C.adagrad(model.parameters, 0.01))
+
+    def data(trainer, lengths, seed):
+        x, y = sorted(trainer.loss_function.arguments, key=lambda variable: variable.name)
+        words = np.random.default_rng(seed).integers(300, size=(len(lengths), max(lengths))) * 1001
+        batch = [row[:length].tolist() for row, length in zip(words, lengths, strict=True)]
+        return {x: C.Value.one_hot(batch, 300_000), y: noise(len(lengths), 4)}
+
+    assert_close(*(trained(make, data, [[200, 1, 70]], [device]) for device in (gpu, C.cpu())))
+
+
 def test_training_that_moves_between_devices(simulated_gpu):
     assert_close(trained(*CASES[0], [C.gpu(0), C.gpu(1), C.cpu(), C.gpu(0)]), trained(*CASES[0], [C.cpu()]))
 
@@ -397,6 +414,8 @@ def test_serving(simulated_gpu):
 
 
 def test_tf32_is_used_only_on_request(gpu):
+    if C.device.get_gpu_properties(gpu).version_major < 8:
+        pytest.skip("this card has no TF32")
     factor = np.full((256, 256), 1 + 2**-14, np.float32)
     model = C.times(C.input_variable(256), np.eye(256, dtype=np.float32))
     try:

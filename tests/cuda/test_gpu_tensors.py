@@ -146,6 +146,8 @@ def test_sparse_products(gpu, form):
     assert_close(C.Matrix(dense.T, gpu) @ sparse.T, (matrix @ dense).T, 3)
     assert_close(sparse.T @ sparse, (matrix.T @ matrix).toarray(), 50)
     assert_close(sparse + 1, matrix.toarray() + 1)
+    wide = noise(300, 260)
+    assert_close(sparse.T @ wide, matrix.T @ wide, 50)
     matrix.indices[3] = 1000
     with pytest.raises(ValueError, match="out of range"):
         C.Matrix(matrix, gpu) @ dense

@@ -6,6 +6,9 @@ import scipy.sparse as sp
 
 import cntkpy as C
 
+# These rely on sharing memory with NumPy. tests/cuda has those for a GPU.
+pytestmark = pytest.mark.cpu
+
 DTYPES = [np.float32, np.float64]
 TRANSPOSES = list(itertools.product([False, True], repeat=2))
 

@@ -104,6 +104,7 @@ def test_threads_that_part_the_sequences_of_a_loop(lengths, threads):
 
 @pytest.mark.parametrize("strip_bytes", [1, 1000])
 @pytest.mark.parametrize("seed", range(300, 320))
+@pytest.mark.cpu
 def test_strips_of_a_minibatch(seed, strip_bytes, threads, monkeypatch):
     monkeypatch.setattr(strips, "_STRIP_BYTES", strip_bytes)
     monkeypatch.setattr(strips, "_LEAST_WORK", 1)
@@ -112,12 +113,14 @@ def test_strips_of_a_minibatch(seed, strip_bytes, threads, monkeypatch):
     compare(roots[:1], bindings, execute(roots[:1], bindings))
 
 
+@pytest.mark.cpu
 def test_strips_keep_temporaries_from_growing_with_the_minibatch():
     x = ir.feed("x", ir.Type(np.dtype(np.float32), (3000,), ir.BATCH))
     centred = ir.scalar.exp(x - ir.reduce(x, [0]))
     assert Executable([centred / ir.reduce(centred, [0])]).plan.source.region_bytes[1:] == [0]
 
 
+@pytest.mark.cpu
 def test_idle_momentum_ends_at_zero():
     weight = C.parameter(100_000)
     learner = C.momentum_sgd([weight], 1, 0.9)

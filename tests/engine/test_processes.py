@@ -13,6 +13,8 @@ import pytest
 import cntkpy as C
 from cntkpy._core.cores import local_place, usable_cores
 
+pytestmark = pytest.mark.cpu
+
 
 def tagger(width):
     x = C.sequence.input_variable(3)

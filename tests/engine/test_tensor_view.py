@@ -9,6 +9,9 @@ from scalar_reference import FOLD_REFERENCE, SCALAR_REFERENCE
 import cntkpy as C
 from cntkpy._core.scalar_table import SCALAR_OPS
 
+# These rely on sharing memory with NumPy. tests/cuda has those for a GPU.
+pytestmark = pytest.mark.cpu
+
 DTYPES = [np.float32, np.float64]
 
 
