@@ -40,6 +40,17 @@ class SparseRows(NamedTuple):
         matrix.check_format(full_check=True)
         return matrix
 
+    def to_array(self) -> np.ndarray:
+        """Few entries are placed without scipy, which also takes whatever is malformed, and says why."""
+        (indptr, indices, data, width), counts = self, self.indptr[1:] - self.indptr[:-1]
+        if not (0 < len(data) == len(indices) == indptr[-1] <= 4096 and indptr[0] == 0 <= counts.min()):
+            return self.to_matrix().toarray()
+        if indices.min() < 0 or indices.max() >= width:
+            return self.to_matrix().toarray()
+        array = np.zeros(len(counts) * width, data.dtype)
+        np.add.at(array, np.arange(0, len(array), width).repeat(counts) + indices, data)
+        return array.reshape(-1, width)
+
     def astype(self, dtype: DTypeLike) -> "SparseRows":
         return self if self.data.dtype == dtype else self._replace(data=self.data.astype(dtype))
 
@@ -86,7 +97,7 @@ class Samples:
 
     def dense(self) -> np.ndarray:
         rows = self.rows
-        return rows.to_matrix().toarray().reshape(self.count, *self.shape) if isinstance(rows, SparseRows) else rows
+        return rows.to_array().reshape(self.count, *self.shape) if isinstance(rows, SparseRows) else rows
 
     def sequences(self) -> Sequence[Any]:
         """One array or CSR matrix for each sequence."""

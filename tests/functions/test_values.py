@@ -54,3 +54,15 @@ def test_a_result_without_dynamic_axes_can_be_assigned():
     w.set_value((w + 1).eval(as_numpy=False).data)
     assert np.array_equal(w.value, CUBE + 1)
     assert C.reduce_sum(w).eval(as_numpy=False).shape == ()
+
+
+@pytest.mark.parametrize("count", [0, 30, 5000])
+def test_sparse_data_for_a_dense_input_sums_repeated_entries(count):
+    random = np.random.default_rng(0)
+    ends = np.r_[0, np.sort(random.integers(count + 1, size=8)), count]
+    matrix = sp.csr_matrix((np.arange(count, dtype=np.float32), random.integers(5, size=count), ends), (9, 5))
+    assert np.array_equal(C.negate(C.input_variable(5)).eval(matrix), -matrix.toarray())
+    if count:
+        matrix.indices[0] = 5
+        with pytest.raises(ValueError, match="indices"):
+            C.negate(C.input_variable(5)).eval(matrix)
