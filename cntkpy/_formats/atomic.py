@@ -1,11 +1,14 @@
 """Replacing a file in one step, so that a kill or a full disk leaves the previous one whole."""
 
 import os
+import re
 import shutil
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
+
+_NAME_LENGTH = 56  # characters of up to four bytes, in a file name of 255
 
 
 def _discard(file: BinaryIO, temporary: str, owner: int) -> None:
@@ -14,6 +17,15 @@ def _discard(file: BinaryIO, temporary: str, owner: int) -> None:
             os.unlink(temporary)
         with suppress(OSError):
             file.close()
+
+
+def remove_drafts(folder: str, names: str) -> None:
+    """Those that killed processes left for the files that a pattern matches. A name that was cut short is no proof."""
+    for entry in os.listdir(folder) if os.path.isdir(folder) else []:
+        match = re.fullmatch(rf"\.({names})\.[0-9a-f]{{8}}\.tmp", entry)
+        if match and len(match[1]) < _NAME_LENGTH:
+            with suppress(OSError):
+                os.unlink(os.path.join(folder, entry))
 
 
 class Draft:
@@ -28,7 +40,7 @@ class Draft:
             raise (IsADirectoryError if os.path.isdir(target) else OSError)(f"{os.fspath(path)} is not a regular file")
         folder, name = os.path.split(target)
         os.makedirs(folder, exist_ok=True)
-        self._temporary = os.path.join(folder, f".{name[:40]}.{os.urandom(4).hex()}.tmp")
+        self._temporary = os.path.join(folder, f".{name[:_NAME_LENGTH]}.{os.urandom(4).hex()}.tmp")
         self.file: BinaryIO = open(self._temporary, "xb")  # noqa: SIM115
         self.discard = weakref.finalize(self, _discard, self.file, self._temporary, os.getpid())
         with suppress(OSError):

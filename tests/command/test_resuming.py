@@ -56,7 +56,7 @@ def test_from_the_files_as_they_stand_before_each_change(command, monkeypatch, a
     for folder in moments:
         command(*arguments, f"modelPath = {folder}/net")
         assert values_in(f"{folder}/net") == expected, folder
-        assert sorted(name for name in os.listdir(folder) if not name.endswith(".tmp")) == names, folder
+        assert sorted(os.listdir(folder)) == names, folder
 
 
 def test_after_sigkill(command):

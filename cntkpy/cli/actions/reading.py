@@ -78,7 +78,8 @@ class EpochSource(Source):
     def start_precomputing(self, size: int, samples: int) -> None:
         """Larger minibatches are quicker, where the size means nothing more."""
         values = sum(info.dim for info in self._filled)
-        self.start(size if self.reader.is_legacy_reader() else max(size, 2**20 // values), 0, samples)
+        means_more = self.reader.is_legacy_reader() and (self.first.truncates or self.first.fills_up)
+        self.start(size if means_more else max(size, 2**20 // values), 0, samples)
 
     @property
     def position(self) -> int:

@@ -50,7 +50,7 @@ class TrainingReport:
     def describe(
         self, network: Network, criteria: Sequence[Node], parameters: Sequence[Parameter], device: DeviceDescriptor
     ) -> None:
-        place = "CPU" if device == cpu() else f"GPU {device.id}"
+        place = "CPU" if device == cpu() else f"GPU {device.id()}"
         self._log(f"Model has {len(network.operations) or len(network.variables)} nodes. Using {place}.")
         for number, node in enumerate(criteria):
             kind = network.operations.get(node.name, (getattr(node, "op_name", ""),))[0]

@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 
+from cntkpy._formats.atomic import remove_drafts
 from cntkpy._formats.legacy.stream import encoded
 from cntkpy.train import checkpoints
 
@@ -36,6 +37,9 @@ class SavedEpochs:
         return max(found, default=None)
 
     def settle(self) -> None:
+        """Clear up after a run that was killed."""
+        folder, name = os.path.split(self.path)
+        remove_drafts(folder or ".", re.escape(name) + r"(\.[0-9]+|\.search)?\.ckp\.pending(-model)?")
         for done in self._present():
             checkpoints.settle(self[done])
 

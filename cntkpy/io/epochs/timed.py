@@ -78,7 +78,7 @@ class TimedReader(DataReaderBase):
         )
         self.corpus = open_corpus(deserializers, options)
         self._shuffling, self._together = shuffling, together
-        self._fills_up = (
+        self.fills_up = (
             self.is_legacy_reader() and config.get("minibatchMode", "partial").as_choice("partial", "full") == "full"
         )
         self._batcher: Batcher | None = None
@@ -135,11 +135,11 @@ class TimedReader(DataReaderBase):
         if (self.seed, self._steps) != self._built_for:
             timeline = Timeline(self.corpus, self._shuffling and self._shuffling._replace(seed=self.seed))
             self._sweep_size = timeline.sweep_size
-            self._batcher = Batcher(timeline, self._steps, cross_sweeps=self._fills_up, together=self._together)
+            self._batcher = Batcher(timeline, self._steps, cross_sweeps=self.fills_up, together=self._together)
             self._built_for = self.seed, self._steps
         if samples == REQUEST_DATA_SIZE:
             samples = self._sweep_size
-        if self._fills_up:
+        if self.fills_up:
             samples += -samples % self._size
         if (epoch + 1) * samples > UNLIMITED:
             raise ValueError(f"epoch {epoch} of {samples} samples ends past the last position, {UNLIMITED}")
