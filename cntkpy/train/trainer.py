@@ -71,12 +71,13 @@ class _Shortcut(NamedTuple):
     learners_feeds: dict[Any, np.ndarray]
     counted: Variable
     shares: list[tuple[Learner, slice]]
+    order: ir.Index | None  # Inputs that have a sequence axis take only a reader's samples, and need their order.
 
 
-def _plain_rows(batch: Any) -> Any:
+def _plain_rows(batch: Any, takes_arrays: bool) -> Any:
     """A reader's samples as an array, if each is a sequence of its own."""
     if type(batch) is not MinibatchData or type(value := batch.data) is not Value:
-        return batch
+        return batch if takes_arrays else None
     samples = value.samples
     lengths = samples.lengths
     return samples.rows if lengths is None or lengths.tobytes() == _LENGTH_ONE * len(lengths) else None
@@ -174,12 +175,14 @@ class Trainer(Evaluator):
         if device is not None:
             return on_device(device, Trainer.train_minibatch, self, arguments, outputs, None, is_sweep_end)
         if self._shortcut is not None and outputs is None and type(arguments) is dict:
-            plan, keys, learners_feeds, counted, shares = self._shortcut
+            plan, keys, learners_feeds, counted, shares, order = self._shortcut
             arrays, first, ends_sweep = arguments, arguments.get(counted), False
-            if type(first) is MinibatchData:
-                arrays = {key: _plain_rows(batch) for key, batch in arguments.items()}
-                first, ends_sweep = arrays[counted], _ends_sweep(arguments)
+            if order or type(first) is MinibatchData:
+                arrays = {key: _plain_rows(batch, not order) for key, batch in arguments.items()}
+                first, ends_sweep = arrays.get(counted), _ends_sweep(arguments)
             if type(first) is np.ndarray and first.ndim and (samples := len(first)):
+                if order:
+                    arrays[order] = np.arange(samples)
                 for learner, _ in shares:
                     if not learner.begin_minibatch(samples):
                         break
@@ -231,10 +234,12 @@ class Trainer(Evaluator):
     def _shortcut_for(self, runner: Runner, variant: Variant) -> _Shortcut | None:
         feeds = {key: array for learner in self.parameter_learners for key, array in learner.feeds.items()}
         executable, (rows, shares) = variant.executable, variant.detail
-        is_plain = rows == ir.BATCH and not runner.open_inputs and set(runner.inputs.values()) == {ir.BATCH}
-        if not is_plain or variant.steps or set(executable.feeds) - feeds.keys() != runner.inputs.keys():
+        if rows is None or runner.open_inputs or variant.steps or set(runner.inputs.values()) != {rows}:
             return None
-        return _Shortcut(executable.plan, executable.feeds, feeds, next(iter(runner.inputs)), shares)
+        order = ir.Index(rows, "pack", ()) if ir.is_sequence(rows) else None
+        if set(executable.feeds) - {*feeds, order} != runner.inputs.keys():
+            return None
+        return _Shortcut(executable.plan, executable.feeds, feeds, next(iter(runner.inputs)), shares, order)
 
     def _finish(
         self, samples: int, is_sweep_end: bool, results: list[np.ndarray], shares: list[tuple[Learner, slice]]

@@ -178,3 +178,17 @@ def test_session_hooks():
 def test_bad_session(make, complaint):
     with pytest.raises(ValueError, match=complaint):
         make(line()[0])
+
+
+def test_sequences_of_one_step_from_a_reader_among_other_minibatches():
+    def trained(wrap):
+        x, w = C.sequence.input_variable(1), C.parameter(1, init=1)
+        trainer, counts = C.Trainer(None, C.squared_error(x, w), C.sgd([w], 0.125)), []
+        for lengths in [1, 1], [1, 1, 1], [2, 1], [1], [3]:
+            steps = [np.arange(n, dtype=np.float32)[:, None] + place for place, n in enumerate(lengths)]
+            trainer.train_minibatch({x: wrap(C.Value.create(x, steps), len(lengths), sum(lengths), False)})
+            counts.append(trainer.previous_minibatch_sample_count)
+        trainer.train_minibatch({x: np.ones((2, 4, 1), np.float32)})
+        return w.value.tolist(), counts, trainer.total_number_of_samples_seen
+
+    assert trained(C.io.MinibatchData) == trained(lambda value, *counts: value)
