@@ -14,6 +14,7 @@ from cntkpy._graph.runner import Runner, present
 from cntkpy._graph.variables import Variable
 from cntkpy._ir.effects import ASSIGN
 from cntkpy._ir.products import sparse_terms
+from cntkpy._runtime.conversion import Slot
 from cntkpy._runtime.executable import Bindings, Executable, input_node, output_node
 from cntkpy._runtime.values import samples_for
 
@@ -155,15 +156,6 @@ class Evaluation:
         return [present(*item, bindings, as_numpy) for item in zip(wanted + outputs, types, results, strict=True)]
 
 
-class _Seed(NamedTuple):
-    """An output, as the receiver of its gradient."""
-
-    shape: tuple[int, ...]
-    dtype: Any
-    dynamic_axes: tuple[Any, ...]
-    is_sparse: bool = False
-
-
 def backward(
     state: BackPropState, root_gradients: Mapping[Variable, Any], variables: Sequence[Variable], as_numpy: bool
 ) -> dict[Variable, Any]:
@@ -176,8 +168,8 @@ def backward(
         raise ValueError(f"backward: {unknown[0]!r} was not among `keep_for_backward`")
     for root, type in program.types.items():
         if root in root_gradients:
-            seed = samples_for(_Seed(type.shape, type.dtype, root.dynamic_axes), root_gradients[root])
-            bindings.add(("seed", root), type.rows, seed)
+            slot = Slot(type.shape, type.dtype, False, root.dynamic_axes, f"the gradient of {root.name or root.uid}")
+            bindings.add(("seed", root), type.rows, samples_for(slot, root_gradients[root]))
         else:
             rows = () if type.rows is None else (bindings.count(type.rows),)
             bindings.arrays["seed", root] = np.zeros(rows + type.shape, type.dtype)

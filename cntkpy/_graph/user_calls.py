@@ -18,22 +18,9 @@ from cntkpy._core.devices import resolve_device
 from cntkpy._graph.axis import rows_of
 from cntkpy._graph.preparation import Preparation
 from cntkpy._graph.variables import VariableType
-from cntkpy._runtime.conversion import to_samples
+from cntkpy._runtime.conversion import Slot, to_samples
 from cntkpy._runtime.samples import Samples
 from cntkpy._runtime.values import Value, samples_for
-
-
-class _Receiver(NamedTuple):
-    """What a user's data must fit, and its name in a complaint."""
-
-    label: str
-    shape: tuple[int, ...]
-    dtype: Any
-    dynamic_axes: tuple[Any, ...]
-    is_sparse: bool = False
-
-    def __repr__(self) -> str:
-        return self.label
 
 
 class _Part(NamedTuple):
@@ -142,7 +129,7 @@ class UserCall:
         label, rows = f"{label} of {self.instance.op_name}", rows_of(type.dynamic_axes)
         if data is None:
             raise ValueError(f"{label} was not given a value")
-        samples = samples_for(_Receiver(label, type.shape, type.dtype, type.dynamic_axes), data)
+        samples = samples_for(Slot(type.shape, type.dtype, False, type.dynamic_axes, label), data)
         array = samples.dense()
         if rows is None:
             return array[0].copy()

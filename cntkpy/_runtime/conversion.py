@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from math import prod
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,6 +25,19 @@ class Receiver(Protocol):
     def is_sparse(self) -> bool: ...
     @property
     def dynamic_axes(self) -> tuple[Any, ...]: ...
+
+
+class Slot(NamedTuple):
+    """A receiver that is no variable. `label` is its name in a complaint."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    is_sparse: bool
+    dynamic_axes: tuple[Any, ...]
+    label: str = ""
+
+    def __repr__(self) -> str:
+        return self.label or f"a value with samples of shape {self.shape}"
 
 
 def numeric_array(data: Any, dtype: Any = None) -> np.ndarray:

@@ -1,14 +1,14 @@
 """CNTK's `Value`: a minibatch for one variable."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from cntkpy._core.devices import DLPACK_CPU, DeviceDescriptor, is_on_gpu, resolve_device
 from cntkpy._runtime.array_view import NDArrayView
-from cntkpy._runtime.conversion import Receiver, numeric_array, to_samples
+from cntkpy._runtime.conversion import Receiver, Slot, numeric_array, to_samples
 from cntkpy._runtime.resident import Resident, device_of, moved
 from cntkpy._runtime.samples import MAX_SPARSE_WIDTH, Samples, SparseRows
 
@@ -45,7 +45,7 @@ class Value:
             if device is not None and not first.is_sparse:
                 first = NDArrayView.from_dense(first.contents, device, first.is_read_only, borrow=True)
             self._view = batch = first
-        receiver = _Receiver(first.shape[1:], first.dtype, first.is_sparse, (None,) * dynamic_rank)
+        receiver = Slot(first.shape[1:], first.dtype, first.is_sparse, (None,) * dynamic_rank)
         self.samples = moved(samples_for(receiver, batch, seq_starts), device)
 
     @classmethod
@@ -66,7 +66,7 @@ class Value:
         """The value that `data` is when fed to `var`."""
         if isinstance(data, list) and data and var.dynamic_axes:
             # As in CNTK, each item is a sequence, if only of one sample.
-            var = _Receiver(var.shape, var.dtype, var.is_sparse or sp.issparse(data[0]), (None, None))
+            var = Slot(var.shape, var.dtype, var.is_sparse or sp.issparse(data[0]), (None, None))
         elif not var.dynamic_axes and isinstance(data, list) and data and sp.issparse(data[0]):
             raise ValueError(f"{var!r} has no dynamic axes, and cannot take a list of sparse sequences")
         elif seq_starts is None and isinstance(data, np.ndarray | list) and not var.is_sparse:
@@ -101,7 +101,7 @@ class Value:
         indptr = np.concatenate([[0], np.cumsum(present)])
         rows = SparseRows(indptr, classes.astype(np.int32), np.ones(len(classes), dtype or np.float32), shape[-1])
         lengths = np.array([np.size(sequence) for sequence in batch], np.int64) if has_sequences else None
-        receiver = _Receiver(shape, rows.data.dtype, True, (None,) * (1 + has_sequences))
+        receiver = Slot(shape, rows.data.dtype, True, (None,) * (1 + has_sequences))
         return Value.from_samples(to_samples(Samples(rows, shape[-1:], lengths), receiver))
 
     @property
@@ -167,16 +167,6 @@ class Value:
             return list(np.atleast_1d(self.asarray()))
         is_reshaped = variable is not None and variable.shape != self.samples.shape
         return list((samples_for(variable, self) if variable and is_reshaped else self.samples).sequences())
-
-
-class _Receiver(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: Any
-    is_sparse: bool
-    dynamic_axes: tuple[Any, ...]
-
-    def __repr__(self) -> str:
-        return f"a value with samples of shape {self.shape}"
 
 
 def _view_of(data: Any) -> NDArrayView:

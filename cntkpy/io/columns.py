@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from cntkpy._core.shelf import Shelf
-from cntkpy._runtime.conversion import numeric_array, to_samples
+from cntkpy._runtime.conversion import Slot, numeric_array, to_samples
 from cntkpy._runtime.samples import Samples, SparseRows
 from cntkpy._runtime.values import Value
 from cntkpy.io.corpus import offsets_of
@@ -45,8 +44,8 @@ def _row_shape(stream: StreamInformation) -> tuple[int, ...]:
     return (stream.dim,) if stream.is_sparse else stream.sample_shape
 
 
-def _sparse_receiver(shape: tuple[int, ...], dtype: np.dtype) -> Any:
-    return SimpleNamespace(shape=shape, dtype=dtype, is_sparse=True, dynamic_axes=(None, None))
+def _sparse_receiver(shape: tuple[int, ...], dtype: np.dtype) -> Slot:
+    return Slot(shape, dtype, True, (None, None))
 
 
 def in_sample_shape(samples: Samples, stream: StreamInformation) -> Samples:
