@@ -96,7 +96,7 @@ def test_what_has_no_effect_is_pointed_out(command):
 
 
 def test_the_manual_lists_every_key():
-    pages = Path(C.__file__).parents[1] / "docs"
+    pages = Path(__file__).parents[2] / "docs"
     words = set(
         re.findall(r"\w+", "".join((pages / name).read_text() for name in ("command.md", "data-reader.md")).lower())
     )
