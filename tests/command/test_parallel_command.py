@@ -13,6 +13,8 @@ import pytest
 from sgd_reference import Reference, weights_in
 
 import cntkpy as C
+from cntkpy._formats.config import Config
+from cntkpy.cli.actions.reading import EpochSource
 
 MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts"))
 needs_mpi = pytest.mark.skipif(
@@ -119,3 +121,14 @@ def test_asynchronous_training_is_refused_only_if_it_is_on(command):
     block = "train = [ SGD = [ ParallelTrain = [ parallelizationMethod = DataParallelASGD ] ] ]"
     assert "got 'DataParallelASGD'" in command.error(block, "parallelTrain = true")
     assert "COMPLETED" in command(block)
+
+
+def test_a_shuffled_file_of_one_chunk_keeps_every_worker_busy(command):
+    streams = {"features": {"dim": 3}, "labels": {"dim": 2}}
+    config = Config.from_dict({"file": "points.ctf", "format": "dense", "input": streams})
+    x, counts = C.input_variable(3, name="features"), []
+    for rank in range(2):
+        source = EpochSource(config, [x])
+        source.start(10, workers=2, rank=rank)
+        counts.append([minibatch[x].num_samples for minibatch in source])
+    assert counts == [[5] * 5] * 2

@@ -67,8 +67,8 @@ class EpochSource(Source):
     ) -> None:
         """A worker reads only its share, or reads all and keeps a slice. With None, a legacy reader does that."""
         self._loop = size, epoch, samples, workers, rank, reads_share
-        slices = workers > 1 and not self.first.truncates
-        slices &= self.reader.is_legacy_reader() if reads_share is None else not reads_share
+        slices = self.reader.is_legacy_reader() if reads_share is None else not reads_share
+        slices = (slices or not self.first.shares_evenly(workers)) and workers > 1 and not self.first.truncates
         self._slice = (rank, workers) if slices else None
         subset = (0, 1) if slices else (rank, workers)
         self.reader.start_distributed_minibatch_loop(size, epoch, *subset, samples, self._by_name)

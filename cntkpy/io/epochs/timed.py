@@ -8,7 +8,7 @@ import numpy as np
 from cntkpy._formats.config import Config
 from cntkpy._runtime.samples import Samples, SparseRows
 from cntkpy._runtime.values import Value
-from cntkpy.io.batcher import Batch, Batcher, checked_request
+from cntkpy.io.batcher import LEAST_CHUNKS_EACH, Batch, Batcher, checked_request
 from cntkpy.io.corpus import UNLIMITED, Deserializer, ErrorBudget, ReadOptions, whole_number
 from cntkpy.io.epochs.base import REQUEST_DATA_SIZE, DataReaderBase, Inputs, Records
 from cntkpy.io.epochs.layout import MBLayout, Placement
@@ -106,6 +106,10 @@ class TimedReader(DataReaderBase):
 
     def supports_distributed_mb_read(self) -> bool:
         return True
+
+    def shares_evenly(self, workers: int) -> bool:
+        """Shuffled data is shared out by chunk, so a small corpus would leave some workers with little or none."""
+        return self._shuffling is None or len(self.corpus.chunk_starts) > LEAST_CHUNKS_EACH * workers
 
     def start_minibatch_loop(
         self,
