@@ -167,7 +167,7 @@ def nesterov(
 ) -> Learner:
     """As `momentum_sgd`, but each step looks ahead along the new velocity.
 
-    For a matrix that multiplies sparse input, CNTK's rule is another one: see the manual before using it there.
+    Unlike in CNTK, sparse input gives the same numbers as dense input.
 
     >>> w = C.parameter(1)
     >>> C.nesterov([w], 1, 0.75).update({w: [4]}, 1), round(w.value.item(), 4)
