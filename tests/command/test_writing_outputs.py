@@ -134,10 +134,12 @@ def test_a_model_that_exists_comes_before_a_builder(command):
         "test = [ NDLNetworkBuilder = [ features = Input(3, tag=feature); sums = SumElements(features, tag=eval) ] ]"
     )
     assert f"sums = {100 * command.features.sum() / 50:.3f}% * 50" in command("command = test", builder)
-    assert "untrained" in command.log
+    untrained = builder.replace("SumElements(features", "SumElements(Times(Parameter(1, 3), features)")
+    assert "there is no model" in command.error("command = test", untrained)
+    assert "Final Results" in command("command = test", untrained, 'modelPath = ""')
     assert "sums" not in command("command = train:test", builder)
     command("train = [ action = train:test ]", "makeMode = false")
-    assert "Final Results" in command.log and "untrained" not in command.log
+    assert "Final Results" in command.log
 
 
 def test_a_model_from_python(command):

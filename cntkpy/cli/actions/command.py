@@ -11,6 +11,7 @@ from cntkpy.cli.actions.parallel import Workers
 from cntkpy.config import Network, load_network, network_from_config
 from cntkpy.config.builders import BUILDERS, builder_of
 from cntkpy.config.devices import named_device
+from cntkpy.config.files import whole_function
 from cntkpy.config.network import Node
 
 
@@ -62,9 +63,10 @@ class ModelAction(Action):
     def network(self) -> Network:
         if not self._can_build or os.path.exists(self.path):
             return load_network(self.path)
-        if self.path:
-            self.log.warn(f"there is no model {self.path}, so this is the builder's network, untrained")
-        return network_from_config(self.block)
+        network = network_from_config(self.block)
+        if self.path and whole_function(network).parameters:
+            raise self.block["modelPath"].error(f'there is no model {self.path}; for an untrained one, set it to ""')
+        return network
 
     def listed_nodes(self, network: Network, key: str, default: Sequence[Node]) -> list[Node]:
         """As in CNTK, a list may name the nodes of several models."""
