@@ -29,7 +29,8 @@ cdef int multiply_dense(
     cdef bint flipped = cnp.PyArray_STRIDE(c, 1) != itemsize and cnp.PyArray_DIM(c, 1) > 1
     if cnp.PyArray_DIM(c, 0) == 0 or cnp.PyArray_DIM(c, 1) == 0:
         return 0
-    a, b = beside(c, a), beside(c, b)
+    if is_remote(a) or is_remote(b) or is_remote(c):
+        a, b = beside(c, a), beside(c, b)
     # cuBLAS takes no negative strides.
     cdef bint is_reversed = is_remote(c) and min(cnp.PyArray_STRIDE(c, 0), cnp.PyArray_STRIDE(c, 1)) < 0
     if (flipped and cnp.PyArray_STRIDE(c, 0) != itemsize) or is_reversed or may_overlap(a, c) or may_overlap(b, c):

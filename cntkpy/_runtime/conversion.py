@@ -1,7 +1,6 @@
 """Turns whatever a user feeds to a variable into `Samples`, or says why it does not fit."""
 
 from collections.abc import Sequence
-from copy import copy
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +11,8 @@ from cntkpy._core.devices import CPU, is_on_gpu
 from cntkpy._core.tensor_view import TensorView, contiguous_view
 from cntkpy._runtime.resident import Resident, moved
 from cntkpy._runtime.samples import Samples, SparseRows
+
+_ON_HOST = np.ndarray, list
 
 
 class Receiver(Protocol):
@@ -42,7 +43,7 @@ class Slot(NamedTuple):
 
 def numeric_array(data: Any, dtype: Any = None) -> np.ndarray:
     """A C-contiguous float array. Without `dtype`, float64 arrays stay so and all else becomes float32."""
-    array = np.asarray(data)
+    array = np.asarray(data if type(data) in _ON_HOST or not is_on_gpu(data) else TensorView(data))
     if array.dtype.kind not in "fiub":
         raise TypeError(f"expected real numbers, got {type(data).__name__} with elements of type {array.dtype}")
     if dtype is None:
@@ -57,9 +58,7 @@ def to_samples(data: Any, receiver: Receiver, starts: Sequence[bool] | None = No
         if starts is not None:
             if len(starts) != samples.batch_size:
                 raise ValueError(f"{len(starts)} start flags for {samples.batch_size} sequences")
-            continues = np.where(starts, -1, np.arange(len(starts)))
-            samples = copy(samples)
-            samples.continues = continues
+            samples.continues = np.where(starts, -1, np.arange(len(starts)))
     except (TypeError, ValueError) as error:
         raise (TypeError if isinstance(error, TypeError) else ValueError)(f"data for {receiver!r}: {error}") from None
     return samples
@@ -91,7 +90,7 @@ def _read(data: Any, receiver: Receiver) -> Samples:
             return _read_sequences(data, wanted, receiver.dtype)
     elif sp.issparse(data):
         return _read_sparse([data], wanted, has_sequences)
-    is_resident = type(data) is not np.ndarray and is_on_gpu(data)
+    is_resident = type(data) not in _ON_HOST and is_on_gpu(data)
     array: Any = contiguous_view(TensorView(data)) if is_resident else numeric_array(data, receiver.dtype)
     dynamic, shape = _split_shape(array.shape, wanted, 2)
     kind, rows = (Resident, array) if is_resident else (Samples, array.reshape(prod(dynamic), *shape))

@@ -129,7 +129,7 @@ class BuiltinLearner(Learner):
 
     def _state_of(self, parameter: Parameter) -> list[Storage]:
         if parameter not in self._state:
-            zeros = np.broadcast_to(parameter.dtype(0), parameter.storage.array.shape)
+            zeros = np.broadcast_to(parameter.dtype(0), parameter.storage.shape)
             self._state[parameter] = [Storage.holding(zeros) for _ in range(self._rule.state_count)]
         return self._state[parameter]
 
@@ -248,7 +248,7 @@ class BuiltinLearner(Learner):
         if len(saved) != len(self.parameters):
             raise ValueError(f"the checkpoint's learner has {len(saved)} parameters, this one {len(self.parameters)}")
         for parameter, array in zip(self.parameters, saved, strict=True):
-            size = parameter.storage.array.size
+            size = math.prod(parameter.shape)
             if count and np.size(array) not in (count * size, (count + self._rule.has_gpu_scratch) * size):
                 raise ValueError(
                     f"the checkpoint is of another learner: it has {np.size(array)} numbers for {parameter!r}, "

@@ -153,6 +153,6 @@ def gradient_array(parameter: Parameter, gradient: Any) -> np.ndarray:
         raise ValueError(f"update: no gradient for {parameter!r}")
     gradient = gradient.asarray() if hasattr(gradient, "asarray") else gradient
     array = numeric_array(gradient.toarray() if hasattr(gradient, "toarray") else gradient, parameter.dtype)
-    if array.squeeze().shape != parameter.storage.array.squeeze().shape:
+    if array.squeeze().shape != tuple(size for size in parameter.storage.shape if size != 1):
         raise ValueError(f"update: a gradient of shape {array.shape} does not fit {parameter!r}")
     return array.reshape(parameter.shape)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import stand_in
 
 import cntkpy as C
 
@@ -34,6 +33,9 @@ def test_each_rank_trains_on_its_own_gpu(gpu, pytestconfig, tmp_path, monkeypatc
 
 
 if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parent))
+    import stand_in
+
     if sys.argv[2] != "gpu":
         stand_in.install()
     C.try_set_default_device(C.gpu())

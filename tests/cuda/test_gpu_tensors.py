@@ -10,8 +10,10 @@ import scipy.sparse as sp
 import stand_in
 
 import cntkpy as C
+from cntkpy._core.cuda.encoding import programs, single_call
 from cntkpy._core.cuda.launcher import gpu_at
-from cntkpy._core.scalar_table import REDUCTIONS
+from cntkpy._core.cuda.libraries import compile_source
+from cntkpy._core.scalar_table import OPCODES, REDUCTIONS
 
 DTYPES = [np.float32, np.float64]
 
@@ -47,6 +49,27 @@ def test_the_six_comparisons(gpu, pytestconfig, is_reduction, layer, smaller_lay
     result = compute(gpu)
     assert result.device == gpu
     assert result.is_equal_to(compute(C.cpu()), tolerance)
+
+
+def test_the_bias_kernels_move_sixteen_bytes_at_once_and_spill_nothing():
+    layer, bias = ((32, 64, 65536), (64 * 65536, 65536, 1), True), ((1, 64, 1), (0, 1, 0), True)
+    addition = single_call(4, [layer, layer, bias], [1, 1, 0, -1, 0, OPCODES["sum"], 0, 1, 2, 2])
+    calls, kernels = [("map", addition), ("reduce", single_call(4, [bias, layer], [0, 0, 0, 0, 1]))], {}
+    programs(calls, lambda listed: kernels.update(listed) or dict.fromkeys(listed, 0))
+    # A card that NVRTC does not know gets PTX, which can be read.
+    added, summed = (compile_source(kernels[name], 990) for name in ("fused_map", "fused_reduce"))
+    assert b"ld.global.v4" in added and b"st.global.v4" in added and summed.count(b"ld.global.v4") >= 4
+    assert b".local" not in added + summed
+
+
+def test_grids_that_are_cut_short(simulated_gpu):
+    x = noise(5, 3000)
+    with stand_in.most_blocks(2):
+        doubled = C.Matrix(x, simulated_gpu) * 2
+        total = C.TensorView(np.zeros(3000, np.float32), device=simulated_gpu).assign_copy_of(doubled)
+        product = C.Matrix(sp.csr_array(x), simulated_gpu).T @ x[:, :3]
+        assert_close(total, 2 * x.sum(0), 3)
+        assert_close(product, x.T @ x[:, :3], 3)
 
 
 VIEWS = [np.s_[...], np.s_[1:, :, 1:5], np.s_[::-1, ::2, ::-2], np.s_[:, 2:3, :4], np.s_[:0]]
@@ -211,6 +234,16 @@ def test_dlpack_shares_memory_and_keeps_it_alive(gpu, is_old):
     assert gpu_at(0).used_bytes > used
     del shared
     assert gpu_at(0).used_bytes == used
+
+
+def test_another_librarys_arrays_go_wherever_numpys_do(gpu):
+    rows = noise(3, 4)
+    foreign = Foreign(C.TensorView(rows, device=gpu), is_old=False)
+    x, steps, w = C.input_variable(4), C.sequence.input_variable(4), C.parameter((3, 4))
+    w.value = foreign
+    assert C.Value(foreign).device == C.Matrix(foreign).device == gpu
+    for found in (w.value, (-x).eval(foreign, device=gpu) * -1, -(-steps).eval([foreign])[0], C.Value(foreign)):
+        assert_close(found, rows)
 
 
 def test_a_capsule_names_the_gpu_and_waits_for_it(simulated_gpu):

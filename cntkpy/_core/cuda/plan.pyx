@@ -16,6 +16,7 @@ from cntkpy._core.abi cimport Team
 from cntkpy._core.cuda cimport api as cuda
 from cntkpy._core.cuda.api cimport CUdeviceptr, CUgraphExec
 from cntkpy._core.cuda.arrays cimport address_of
+from cntkpy._core.cuda.copies cimport Copy, copy_on
 from cntkpy._core.cuda.driver cimport check
 from cntkpy._core.cuda.launcher cimport Gpu, Queue, check_queue, gpu_at, refused_value, run_program, uses_tf32
 from cntkpy._core.cuda.memory cimport CHUNK_BYTES, Block, Chunk, aligned
@@ -41,44 +42,6 @@ cdef Py_ssize_t LEAST_GRAPH_LAUNCHES = 3, MOST_GRAPH_LAUNCHES = 20000
 
 cdef enum:
     HEAD, TAIL
-
-
-@cython.final
-cdef class Copy:
-    """What a GPU holds of a storage."""
-
-    cdef Gpu gpu
-    cdef Block block
-    cdef uint64_t version
-    cdef bint is_filled
-
-    def hand_back(self, Storage storage):
-        cdef char* target = <char*>cnp.PyArray_DATA(storage.host)
-        with self.gpu:
-            if storage.newest is self:
-                with nogil:
-                    self.gpu.download(target, self.block.address, storage.counted)
-                storage.set_newest(None)
-
-    cdef int refresh(self, Storage storage) except -1:
-        cdef const char* source = <char*>cnp.PyArray_DATA(storage.host)
-        cdef uint64_t version = storage.version
-        if not self.is_filled or self.version != version:
-            with nogil:
-                self.gpu.upload(self.block.address, source, storage.counted, self.gpu.stream)
-            self.version, self.is_filled = version, True
-        return 0
-
-
-cdef Copy copy_on(Gpu gpu, Storage storage):
-    cdef Copy copy
-    if storage.copies is None:
-        storage.copies = {}
-    if gpu not in storage.copies:
-        copy = Copy.__new__(Copy)
-        copy.gpu, copy.block = gpu, gpu.allocate(storage.counted)
-        storage.copies[gpu] = copy
-    return storage.copies[gpu]
 
 
 @cython.final
@@ -435,7 +398,7 @@ cdef class GpuPlan(Plan):
             self.queue_part(run, shape, TAIL, self.head, self.steps.size())
         finally:
             for i in range(len(self.written)):
-                mark_written(self.written[i], self.written_copies[i])
+                (<Copy>self.written_copies[i]).mark_written(self.written[i])
         shape.runs += 1
         return self.collect_results(run, self.request_results(run) if self.has_late_results else chunk)
 
@@ -478,12 +441,6 @@ cdef class GpuPlan(Plan):
 
 cdef list arrays_of(list items):
     return [(<SharedArray>item).array if isinstance(item, SharedArray) else item for item in items]
-
-
-cdef inline void mark_written(Storage storage, Copy copy) noexcept:
-    storage.version += 1
-    copy.version = storage.version
-    storage.set_newest(copy)
 
 
 cdef Py_ssize_t written_count(item) except -1:

@@ -18,9 +18,11 @@ struct __align__(16) Vector {
 };
 
 #define INLINE static __device__ __forceinline__
+// These loops mostly run once, so unrolling them would only cost a division.
 #define EACH(i, n) \
+    _Pragma("unroll 1") \
     for (Index i = blockIdx.x * Index(blockDim.x) + threadIdx.x; i < (n); i += gridDim.x * Index(blockDim.x))
-#define EACH_BLOCK(i, n) for (Index i = blockIdx.x; i < (n); i += gridDim.x)
+#define EACH_BLOCK(i, n) _Pragma("unroll 1") for (Index i = blockIdx.x; i < (n); i += gridDim.x)
 #define INFINITE real(__int_as_float(0x7f800000))
 
 constexpr real zero = 0, one = 1;
