@@ -36,7 +36,10 @@ def pytest_configure(config):
 
         stand_in.install()
     if config.option.device != "cpu":
-        C.try_set_default_device(C.gpu(0))
+        try:
+            C.try_set_default_device(C.gpu(0))
+        except ValueError as error:
+            raise pytest.UsageError(error) from None
 
 
 @pytest.fixture(autouse=True)

@@ -32,6 +32,7 @@ def run_console(block):
         assert agrees if shown else result.returncode == 0, f"$ {command}\n{result.stdout}"
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -42,7 +42,7 @@ def sgd(text):
         ("command = train:tset", "there is no block named 'tset'; the config has reader, train, test"),
         ("precision = half", "precision: expected one of float, double"),
         ("type = double", "type: is now called precision"),
-        ("deviceId = 7", "deviceId=-1 is the CPU"),
+        ("deviceId = 77", "deviceId=-1 is the CPU"),
         ("deviceId = all", "deviceId: expected a whole number"),
         ("rnnType = CLASSLSTM", "rnnType: expected one of SIMPLENET, SIMPLERNN, LSTM"),
         (sgd("learningRatesPerSample = 1"), "and learningRatesPerMB exclude each other"),
