@@ -16,6 +16,7 @@ import cntkpy as C
 from cntkpy import _ir as ir
 from cntkpy._core.cuda.launcher import gpu_at
 from cntkpy._core.devices import on_device
+from cntkpy._core.executor import set_timing_listener
 from cntkpy._core.scalar_table import SCALAR_OPS
 from cntkpy._core.storage import Storage
 from cntkpy._runtime.executable import Bindings, Executable
@@ -264,6 +265,32 @@ def test_ctrl_c_in_a_long_loop_changes_no_parameter(simulated_gpu):
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert w.value == before
+
+
+def test_a_signals_handler_may_use_the_gpu_during_a_run(simulated_gpu):
+    x = C.input_variable(512)
+    model = C.reduce_mean(C.layers.For(range(3), lambda: C.layers.Dense(512, bias=False))(x))
+    trainer = C.Trainer(model, model, C.sgd(model.parameters, 1))
+    data, ones = {x: noise(1000, 512)}, np.ones(4, np.float32)
+    due = model.eval(data).mean()
+
+    def handle(*details):
+        for _ in range(4):
+            C.TensorView(ones, device=simulated_gpu).numpy()
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+
+    previous = signal.signal(signal.SIGALRM, handle)
+    try:
+        handle()
+        # While it is timed, each instruction is waited for, so the queueing lasts long enough to be interrupted.
+        set_timing_listener(lambda *timings: None)
+        trainer.train_minibatch(data, device=simulated_gpu)
+    finally:
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+        set_timing_listener(None)
+    assert trainer.previous_minibatch_loss_average == pytest.approx(due, abs=1e-5)
 
 
 def test_out_of_memory_leaves_the_process_usable(simulated_gpu):

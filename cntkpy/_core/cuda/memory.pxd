@@ -22,7 +22,7 @@ cdef class Memory(Context):
     cdef dict spare  # by size, the addresses of blocks that are not in use
     cdef readonly Py_ssize_t used_bytes, spare_bytes
     cdef Chunk chunks[CHUNKS]
-    cdef int next_chunk
+    cdef Py_ssize_t chunks_taken
     cdef Block landing
     cdef CUevent landing_read
 

@@ -85,8 +85,8 @@ cdef class Memory(Context):
             self.trim()
 
     cdef Chunk* free_chunk(self) except NULL nogil:
-        cdef Chunk* chunk = &self.chunks[self.next_chunk]
-        self.next_chunk = (self.next_chunk + 1) % CHUNKS
+        cdef Chunk* chunk = &self.chunks[self.chunks_taken % CHUNKS]
+        self.chunks_taken += 1
         self.settle(chunk)
         return chunk
 

@@ -366,7 +366,7 @@ cdef class GpuPlan(Plan):
         return 0
 
     cdef int perform(self, Run* run, GpuHost host) except -1:
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, taken
         cdef Chunk* chunk = NULL
         cdef Shape shape = self.shape_of(run)
         cdef Block arena = self.gpu.allocate(run.scratch + shape.scratch_bytes)
@@ -393,14 +393,17 @@ cdef class GpuPlan(Plan):
             self.collect_results(run, self.request_results(run))
         else:
             chunk = self.request_results(run)
-        self.prepared = versions
+        self.prepared, taken = versions, self.gpu.chunks_taken
         try:
             self.queue_part(run, shape, TAIL, self.head, self.steps.size())
         finally:
             for i in range(len(self.written)):
                 (<Copy>self.written_copies[i]).mark_written(self.written[i])
         shape.runs += 1
-        return self.collect_results(run, self.request_results(run) if self.has_late_results else chunk)
+        # A signal's handler may have used the chunks meanwhile, as by saving a checkpoint.
+        if self.has_late_results or self.gpu.chunks_taken != taken:
+            chunk = self.request_results(run)
+        return self.collect_results(run, chunk)
 
     cdef int execute(self, Workspace space, list feeds, list results, context) except -1:
         cdef Run run
