@@ -1,6 +1,7 @@
 """GPU 0, beside PyTorch at the same precision. The targets are for an H100. Without a GPU, all of these are skipped."""
 
 import pytest
+from test_images import NETWORKS, RESNET, SMALL, WIDE
 from workloads.gpu import IS_STAND_IN, REPEATS
 
 import cntkpy as C
@@ -66,3 +67,12 @@ def test_train_tagger(race):
     width, batch = sized(300, 16)
     title, peers = f"Train LSTM {width} tagger, {batch} sequences, Adam", ["torch", "torch packed"]
     race(title, "networks.train_tagger", "LSTM", width, 1, 1, batch, "float32", peers=peers)
+
+
+@pytest.mark.parametrize("precision", ["float32", "TF32"])
+@pytest.mark.parametrize(("name", "batch"), [(SMALL, 64), (RESNET, 128), (WIDE, 128)])
+def test_train_images(race, name, batch, precision):
+    if IS_STAND_IN:
+        pytest.skip("too large for the stand-in")
+    title = f"Train {name}, batch {batch}, momentum, {precision}"
+    race(title, "images.train", NETWORKS[name], batch, is_tf32=precision == "TF32")

@@ -39,7 +39,7 @@ def _start_torch(is_tf32):
     torch.set_default_device(device)
     torch.from_numpy = lambda array: torch.as_tensor(array, device=device)
     torch.set_float32_matmul_precision("high" if is_tf32 else "highest")
-    torch.backends.cudnn.allow_tf32 = is_tf32
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = is_tf32, True
     if "compiled" in IDIOM:
         __import__("torch._inductor.config")
         torch._inductor.config.triton.cudagraphs = True

@@ -210,6 +210,17 @@ def test_transfers_of_several_chunks(gpu):
         assert np.array_equal(C.TensorView(array, device=gpu).numpy(), array)
 
 
+def test_tensors_of_more_elements_than_an_int_counts(gpu, pytestconfig):
+    if pytestconfig.option.device != "gpu" or C.device.get_gpu_properties(gpu).total_memory < 16 << 10:
+        pytest.skip("this needs a real GPU with 16 GiB")
+    width, column = 2**20, np.arange(2**11 + 3, dtype=np.float32)[:, None]
+    x = C.TensorView(np.zeros((len(column), width), np.float32), device=gpu).assign_sum_of(column, 1)
+    assert x[-1, -2:].numpy().tolist() == [len(column)] * 2
+    assert np.array_equal(C.TensorView(0 * column, device=gpu).assign_copy_of(x), (column + 1) * width)
+    product = C.Matrix(x) @ np.ones((width, 2), np.float32)
+    np.testing.assert_allclose(product, np.repeat((column + 1) * width, 2, 1), rtol=1e-3)
+
+
 class Foreign:
     """Another library's array. An old one knows nothing of DLPack's versions."""
 
