@@ -34,20 +34,26 @@ POOLINGS = {
 }
 
 
+@pytest.fixture(params=["0", "1"], ids=["cuBLAS", "cuDNN"])
+def library(request, monkeypatch):
+    monkeypatch.setenv("CNTKPY_CUDNN", request.param)
+
+
 @pytest.mark.parametrize("case", CONVOLUTIONS)
-def test_convolution(gpu, case):
+def test_convolution(gpu, library, case):
     image, kernel, dtype, settings = CONVOLUTIONS[case]
     assert_agrees(gpu, lambda x: C.convolution(weights(*kernel, dtype=dtype), x, **settings), noise((3, *image), dtype))
 
 
-@pytest.mark.parametrize("batch", [1, 5])
-def test_patches_are_built_some_pixels_at_a_time(gpu, monkeypatch, batch):
+@pytest.mark.parametrize("batch", [1, 9])
+def test_a_large_minibatch_is_convolved_in_parts(gpu, library, monkeypatch, batch):
     monkeypatch.setattr(convolution, "PATCH_BYTES", 2000)
+    monkeypatch.setattr(convolution, "CUDNN_ELEMENTS", 2000)
     assert_agrees(gpu, lambda x: C.convolution(weights(12, 8, 3, 3), x, auto_padding=SAME), noise((batch, 8, 5, 6)))
 
 
 @pytest.mark.parametrize("groups", [1, 4])
-def test_a_residual_block_whose_kernels_take_on_its_sums_and_rectifiers(gpu, groups):
+def test_a_residual_block_whose_kernels_take_on_its_sums_and_rectifiers(gpu, library, groups):
     def block(x):
         y = x = C.relu(x)
         for seed in (1, 2):
@@ -94,7 +100,7 @@ def test_batch_normalization(gpu, shape, dtype):
     assert_agrees(gpu, normalize, noise(shape, dtype) + 3)
 
 
-def test_sequences_without_a_sample(gpu):
+def test_sequences_without_a_sample(gpu, library):
     def network(x, kept):
         x = C.sequence.gather(x, kept)
         y = C.convolution(weights(4, 3, 3, 3), C.dropout(x, 0.5, seed=1), auto_padding=SAME)

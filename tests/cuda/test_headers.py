@@ -5,6 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 import stand_in
 from cuda import pathfinder
 
@@ -13,6 +14,7 @@ FUNCTION = r"^    ([\w *]+) \(\*(\w+)\)\(([^()]*)\) noexcept nogil$"
 PREAMBLE = """
 #include <cublas_v2.h>
 #include <cuda.h>
+#include <cudnn.h>
 #include <type_traits>
 #define TEXT(name) #name
 #define EXPANDED(name) TEXT(name)
@@ -59,8 +61,9 @@ ctypedef int CUdeviceptr
     assert disagreements(mistakes) == {"CUdeviceptr", "CUBLAS_OP_T", "cuMemsetD8Async", "cuMemFree"}
 
 
-def test_the_real_cublas_has_the_functions():
-    names = [name for _, name, _ in re.findall(FUNCTION, DECLARATIONS, re.MULTILINE) if name.startswith("cublas")]
-    library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
+@pytest.mark.parametrize("title", ["cublas", "cudnn"])
+def test_the_real_library_has_the_functions(title):
+    names = [name for _, name, _ in re.findall(FUNCTION, DECLARATIONS, re.MULTILINE) if name.startswith(title)]
+    library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(title).abs_path)
     assert names
     assert all(hasattr(library, name) for name in names)

@@ -1,4 +1,4 @@
-# What is called of the CUDA driver and cuBLAS, under NVIDIA's names. tests/cuda checks each line against their headers.
+# What is called of the driver, cuBLAS and cuDNN, under NVIDIA's names. tests/cuda checks it against their headers.
 
 ctypedef int CUresult
 ctypedef int CUdevice
@@ -16,6 +16,17 @@ ctypedef int cublasStatus_t
 ctypedef int cublasOperation_t
 ctypedef int cublasMath_t
 ctypedef void* cublasHandle_t
+ctypedef int cudnnStatus_t
+ctypedef int cudnnDataType_t
+ctypedef int cudnnTensorFormat_t
+ctypedef int cudnnMathType_t
+ctypedef int cudnnConvolutionMode_t
+ctypedef int cudnnConvolutionFwdAlgo_t
+ctypedef int cudnnConvolutionBwdFilterAlgo_t
+ctypedef void* cudnnHandle_t
+ctypedef void* cudnnTensorDescriptor_t
+ctypedef void* cudnnFilterDescriptor_t
+ctypedef void* cudnnConvolutionDescriptor_t
 
 cdef enum:
     CUDA_SUCCESS = 0
@@ -34,6 +45,16 @@ cdef enum:
     CUBLAS_OP_T = 1
     CUBLAS_DEFAULT_MATH = 0
     CUBLAS_TF32_TENSOR_OP_MATH = 3
+    CUDNN_STATUS_SUCCESS = 0
+    CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED = 4004
+    CUDNN_DATA_FLOAT = 0
+    CUDNN_DATA_DOUBLE = 1
+    CUDNN_TENSOR_NHWC = 1
+    CUDNN_DEFAULT_MATH = 0
+    CUDNN_FMA_MATH = 3
+    CUDNN_CROSS_CORRELATION = 1
+    CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM = 1
+    CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 = 1
 
 cdef struct Driver:
     CUresult (*cuInit)(unsigned int) noexcept nogil
@@ -94,4 +115,43 @@ cdef struct Blas:
     cublasStatus_t (*cublasDgemmStridedBatched)(
         cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const double*, const double*, int,
         long long, const double*, int, long long, const double*, double*, int, long long, int
+    ) noexcept nogil
+
+cdef struct Dnn:
+    size_t (*cudnnGetVersion)() noexcept nogil
+    size_t (*cudnnGetCudartVersion)() noexcept nogil
+    const char* (*cudnnGetErrorString)(cudnnStatus_t) noexcept nogil
+    cudnnStatus_t (*cudnnCreate)(cudnnHandle_t*) noexcept nogil
+    cudnnStatus_t (*cudnnSetStream)(cudnnHandle_t, CUstream) noexcept nogil
+    cudnnStatus_t (*cudnnCreateTensorDescriptor)(cudnnTensorDescriptor_t*) noexcept nogil
+    cudnnStatus_t (*cudnnCreateFilterDescriptor)(cudnnFilterDescriptor_t*) noexcept nogil
+    cudnnStatus_t (*cudnnCreateConvolutionDescriptor)(cudnnConvolutionDescriptor_t*) noexcept nogil
+    cudnnStatus_t (*cudnnSetTensor4dDescriptor)(
+        cudnnTensorDescriptor_t, cudnnTensorFormat_t, cudnnDataType_t, int, int, int, int
+    ) noexcept nogil
+    cudnnStatus_t (*cudnnSetFilter4dDescriptor)(
+        cudnnFilterDescriptor_t, cudnnDataType_t, cudnnTensorFormat_t, int, int, int, int
+    ) noexcept nogil
+    cudnnStatus_t (*cudnnSetConvolution2dDescriptor)(
+        cudnnConvolutionDescriptor_t, int, int, int, int, int, int, cudnnConvolutionMode_t, cudnnDataType_t
+    ) noexcept nogil
+    cudnnStatus_t (*cudnnSetConvolutionGroupCount)(cudnnConvolutionDescriptor_t, int) noexcept nogil
+    cudnnStatus_t (*cudnnSetConvolutionMathType)(cudnnConvolutionDescriptor_t, cudnnMathType_t) noexcept nogil
+    cudnnStatus_t (*cudnnGetConvolutionForwardWorkspaceSize)(
+        cudnnHandle_t, cudnnTensorDescriptor_t, cudnnFilterDescriptor_t, cudnnConvolutionDescriptor_t,
+        cudnnTensorDescriptor_t, cudnnConvolutionFwdAlgo_t, size_t*
+    ) noexcept nogil
+    cudnnStatus_t (*cudnnGetConvolutionBackwardFilterWorkspaceSize)(
+        cudnnHandle_t, cudnnTensorDescriptor_t, cudnnTensorDescriptor_t, cudnnConvolutionDescriptor_t,
+        cudnnFilterDescriptor_t, cudnnConvolutionBwdFilterAlgo_t, size_t*
+    ) noexcept nogil
+    cudnnStatus_t (*cudnnConvolutionForward)(
+        cudnnHandle_t, const void*, cudnnTensorDescriptor_t, const void*, cudnnFilterDescriptor_t, const void*,
+        cudnnConvolutionDescriptor_t, cudnnConvolutionFwdAlgo_t, void*, size_t, const void*, cudnnTensorDescriptor_t,
+        void*
+    ) noexcept nogil
+    cudnnStatus_t (*cudnnConvolutionBackwardFilter)(
+        cudnnHandle_t, const void*, cudnnTensorDescriptor_t, const void*, cudnnTensorDescriptor_t, const void*,
+        cudnnConvolutionDescriptor_t, cudnnConvolutionBwdFilterAlgo_t, void*, size_t, const void*,
+        cudnnFilterDescriptor_t, void*
     ) noexcept nogil

@@ -25,5 +25,6 @@ cdef class Context:
     cdef int start_blas(self) except -1
 
 
+cdef int find(library, str name, void* entry) except -1
 cdef int check(CUresult status, const char* call) except -1 nogil
 cdef int check_blas(cublasStatus_t status, const char* call) except -1 nogil

@@ -27,6 +27,7 @@ class Program(NamedTuple):
     refuses: bool
     has_scratch: bool
     multiplies: bool
+    convolves: bool
 
 
 def _start(position: int, dtype: np.dtype) -> Pointer:
@@ -131,7 +132,9 @@ def programs(calls: Sequence[tuple[str, Call]], load: Callable[[list[Kernel]], M
     found = []
     for call, actions in listed:
         writer = _Writer(functions, prelude(call.dtype))
-        writer.write(Action("all", body=[Action("reserve", [call.scratch_bytes]), *actions, Action("end")]))
-        multiplies = any(action.code == "gemm" for action in _flattened(actions))
-        found.append(Program(writer.code, call.refuses, call.scratch_bytes != 0, multiplies))
+        codes = {action.code for action in _flattened(actions)}
+        # Only cuDNN knows how much more it needs.
+        reserve = Action("reserve", [call.scratch_bytes, "convolve" in codes])
+        writer.write(Action("all", body=[reserve, *actions, Action("end")]))
+        found.append(Program(writer.code, call.refuses, call.scratch_bytes != 0, "gemm" in codes, "convolve" in codes))
     return found

@@ -1,7 +1,10 @@
 from cntkpy._core.abi cimport Call, Team
 from cntkpy._core.cuda.api cimport Blas, CUdeviceptr, CUstream, Driver, cublasHandle_t
+from cntkpy._core.cuda.dnn cimport Convolver
 from cntkpy._core.cuda.memory cimport Block, Memory
 
+
+ctypedef int (*Check)(int status, const char* call) except -1 nogil
 
 cdef struct Queue:
     # A team whose kernels are programs.
@@ -9,6 +12,7 @@ cdef struct Queue:
     const Driver* driver
     const Blas* blas
     cublasHandle_t blas_handle
+    const Convolver* convolver
     CUstream stream
     CUdeviceptr scratch, faults
     bint measures  # nothing is launched; only `scratch_bytes` is found
@@ -16,7 +20,7 @@ cdef struct Queue:
     Py_ssize_t scratch_bytes, launches
     int status
     const char* failed_call
-    bint blas_failed
+    Check check  # of the library that failed
 
 
 cdef class Gpu(Memory):
@@ -24,6 +28,7 @@ cdef class Gpu(Memory):
     cdef Block blas_workspace
     cdef CUstream blas_stream
     cdef int blas_math
+    cdef Convolver convolver
 
     cdef int open_queue(self, Queue* queue, CUstream stream, bint multiplies) except -1
 

@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from cntkpy._core.cuda cimport api as cuda
+from cntkpy._core.cuda.dnn cimport Convolution, check_dnn, convolve, describe
 from cntkpy._core.cuda.driver cimport check, check_blas
 
 import threading
@@ -16,7 +17,7 @@ from cntkpy._core.devices import find_gpu
 cdef enum Code:
     CONSTANT, ROWS, ADDRESS, NUMBER, ALPHA, BETA, SCRATCH, FAULTS, COUNTER,
     ADD, SUBTRACT, MULTIPLY, DIVIDE, REMAINDER, SMALLER, LARGER, BELOW, POWER_ABOVE,
-    LAUNCH, GEMM, CLEAR, COPY, REPEAT, RESERVE, END
+    LAUNCH, GEMM, CONVOLVE, CLEAR, COPY, REPEAT, RESERVE, END
 
 cdef enum:
     MOST_REGISTERS = 4096
@@ -88,15 +89,15 @@ cdef class Gpu(Memory):
         return 0
 
 
-cdef inline bint failed(Queue* queue, int status, const char* call, bint is_blas) noexcept nogil:
+cdef inline bint failed(Queue* queue, int status, const char* call, Check check) noexcept nogil:
     queue.launches += 1
     if status:
-        queue.status, queue.failed_call, queue.blas_failed = status, call, is_blas
+        queue.status, queue.failed_call, queue.check = status, call, check
     return status != 0
 
 
 cdef int check_queue(const Queue* queue) except -1:
-    return check_blas(queue.status, queue.failed_call) if queue.blas_failed else check(queue.status, queue.failed_call)
+    return queue.check(queue.status, queue.failed_call) if queue.status else 0
 
 
 cdef inline int64_t bits_of(double value) noexcept nogil:
@@ -183,6 +184,15 @@ cdef int multiply(const Queue* queue, const Product* p) noexcept nogil:
     )
 
 
+cdef int convolve_or_measure(Queue* queue, const Convolution* job) noexcept nogil:
+    """The workspace is the last of the scratch, which starts at address 0 while it is measured."""
+    cdef size_t workspace = 0
+    cdef int status = describe(queue.convolver, job, tf32, &workspace)
+    if queue.measures:
+        queue.scratch_bytes = max(queue.scratch_bytes, job.workspace + <int64_t>workspace)
+    return status if status or queue.measures else convolve(queue.convolver, job, workspace, queue.stream)
+
+
 cdef bint act(Code code, int64_t function, int64_t* values, int64_t count, Queue* queue) noexcept nogil:
     """Whether the action failed."""
     cdef const Driver* driver = queue.driver
@@ -197,14 +207,16 @@ cdef bint act(Code code, int64_t function, int64_t* values, int64_t count, Queue
             <cuda.CUfunction>function, min(values[0], <int64_t>MOST_BLOCKS), 1, 1, values[1], 1, 1, 0, queue.stream,
             parameters, NULL,
         )
-        return failed(queue, status, "cuLaunchKernel", False)
+        return failed(queue, status, "cuLaunchKernel", check)
     if code == GEMM and min(product.m, product.n, product.k, product.batch) > 0:
-        return failed(queue, multiply(queue, product), "cuBLAS's matrix product", True)
+        return failed(queue, multiply(queue, product), "cuBLAS's matrix product", check_blas)
+    if code == CONVOLVE:
+        return failed(queue, convolve_or_measure(queue, <Convolution*>values), "cuDNN's convolution", check_dnn)
     if code == CLEAR and values[1] > 0:
-        return failed(queue, driver.cuMemsetD8Async(values[0], 0, values[1], queue.stream), "cuMemsetD8Async", False)
+        return failed(queue, driver.cuMemsetD8Async(values[0], 0, values[1], queue.stream), "cuMemsetD8Async", check)
     if code == COPY and values[2] > 0:
         status = driver.cuMemcpyDtoDAsync_v2(values[0], values[1], values[2], queue.stream)
-        return failed(queue, status, "cuMemcpyDtoDAsync", False)
+        return failed(queue, status, "cuMemcpyDtoDAsync", check)
     return False
 
 
@@ -227,13 +239,14 @@ cdef bint interpret(const int64_t* step, int64_t* registers, const Call* call, Q
             values[i] = registers[step[3 + i]]
         if code == RESERVE and queue.measures:
             queue.scratch_bytes = max(queue.scratch_bytes, values[0])
-            return False
+            if not values[1]:
+                return False
         if code == REPEAT:
             for i in range(values[0]):
                 registers[step[4]] = i
                 if interpret(step + 5, registers, call, queue):
                     return True
-        elif act(code, step[1], values, step[2], queue):
+        elif (code == CONVOLVE or not queue.measures) and act(code, step[1], values, step[2], queue):
             return True
         step += 3 + step[2] + (step[1] if code == REPEAT else 0)
     return False
@@ -246,5 +259,5 @@ cdef int run_program(const Call* call, Team* team) noexcept nogil:
     if interpret(call.options, registers, call, queue):
         return 1
     if queue.waits and not queue.measures:
-        return failed(queue, queue.driver.cuStreamSynchronize(queue.stream), "cuStreamSynchronize", False)
+        return failed(queue, queue.driver.cuStreamSynchronize(queue.stream), "cuStreamSynchronize", check)
     return 0

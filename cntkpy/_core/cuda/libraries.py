@@ -18,7 +18,7 @@ class GpuError(RuntimeError):
 
 
 def open_library(name: str) -> ctypes.CDLL:
-    """`name` is "cuda", for the driver, or "cublas" or "nvrtc"."""
+    """`name` is "cuda", for the driver, or "cublas" or "cudnn"."""
     try:
         from cuda import pathfinder
     except ImportError:

@@ -17,6 +17,7 @@ from cntkpy._core.cuda cimport api as cuda
 from cntkpy._core.cuda.api cimport CUdeviceptr, CUgraphExec
 from cntkpy._core.cuda.arrays cimport address_of
 from cntkpy._core.cuda.copies cimport Copy, copy_on
+from cntkpy._core.cuda.dnn cimport start_convolver
 from cntkpy._core.cuda.driver cimport check
 from cntkpy._core.cuda.launcher cimport Gpu, Queue, check_queue, gpu_at, refused_value, run_program, uses_tf32
 from cntkpy._core.cuda.memory cimport CHUNK_BYTES, Block, Chunk, aligned
@@ -161,6 +162,9 @@ cdef class GpuPlan(Plan):
         self.fault_count = len(self.refusing)
         self.has_scratch = any([program.has_scratch for program in found])
         self.multiplies = any([program.multiplies for program in found])
+        with self.gpu:
+            if self.gpu.convolver.handle == NULL and any([program.convolves for program in found]):
+                start_convolver(&self.gpu.convolver)
         return [(<size_t>run_program, item.operands, program.code) for item, program in zip(instructions, found)]
 
     cdef bind_and_run(self, list feeds, list counts, list results, context):
@@ -230,6 +234,7 @@ cdef class GpuPlan(Plan):
                 # All memory is found before anything runs, so a step that lacks some changes no parameter.
                 run.queue.measures = True
                 replay(self.steps.data(), self.steps.data() + self.steps.size(), &run.frame)
+                check_queue(&run.queue)
                 run.queue.measures, shape.scratch_bytes = False, run.queue.scratch_bytes
             if len(self.shapes) >= MOST_SHAPES:
                 del self.shapes[next(iter(self.shapes))]
@@ -428,6 +433,7 @@ cdef class GpuPlan(Plan):
         memset(&run.queue, 0, sizeof(Queue))
         cdef Team* team = hire()
         run.queue.team, run.queue.waits, run.may_record = team[0], listener is not None, listener is None
+        run.queue.convolver = &self.gpu.convolver
         run.queue.team.threads, run.queue.team.interruptible = 1, False
         dismiss(team)
         self.gpu.enter()

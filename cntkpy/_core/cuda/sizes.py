@@ -8,7 +8,7 @@ from typing import NoReturn
 CODES = (
     *("constant", "rows", "address", "number", "alpha", "beta", "scratch", "faults", "counter"),
     *("add", "subtract", "multiply", "divide", "remainder", "smaller", "larger", "below", "power_above"),
-    *("launch", "gemm", "clear", "copy", "repeat", "reserve", "end"),
+    *("launch", "gemm", "convolve", "clear", "copy", "repeat", "reserve", "end"),
 )
 _RULES: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,

@@ -1,4 +1,4 @@
-"""A strict stand-in for NVIDIA's driver and cuBLAS, which runs the source of kernels on the host.
+"""A strict stand-in for NVIDIA's driver, cuBLAS and cuDNN, which runs the source of kernels on the host.
 
 It refuses what a card would refuse, and also what a card would get wrong only now and then: the host touching device
 memory (a segmentation fault), a load or store that is out of bounds or misaligned, a race between threads, a result
@@ -32,8 +32,11 @@ DYNAMIC_SHARED = re.compile(r"extern __shared__ (?:__align__\(\d+\) )?([\w ]+) (
 
 def include_flags():
     """For NVIDIA's headers, as its wheels install them."""
-    header = next(path for path in distribution("nvidia-cuda-runtime").files if path.name == "cuda.h")
-    return [f"-isystem{header.locate().parent}", f"-isystem{header.locate().parent / 'cccl'}"]
+    cuda, cudnn = (
+        next(path for path in distribution(package).files if path.name == header).locate().parent
+        for package, header in [("nvidia-cuda-runtime", "cuda.h"), ("nvidia-cudnn-cu13", "cudnn.h")]
+    )
+    return [f"-isystem{folder}" for folder in (cuda, cuda / "cccl", cudnn)]
 
 
 def _built(text, build):
@@ -53,7 +56,7 @@ def _run(*arguments, source=""):
 
 @functools.cache
 def library():
-    """The path of one library with the functions of both the driver and cuBLAS."""
+    """The path of one library with the functions of the driver, cuBLAS and cuDNN."""
     source = "".join(path.read_text() for path in sorted(HERE.glob("*.cpp"), reverse=True))
     flags = ["-O2", "-ftree-vectorize", "-shared", "-Wl,-Bsymbolic-functions", f"-I{HERE}", *include_flags()]
     text = source + (HERE / "machine.h").read_text()
@@ -104,7 +107,8 @@ def complaints():
 def tally(what):
     """The calls so far of a function, such as "cuMemAlloc_v2".
 
-    Or, outside graphs, of a kind: "kernels", "products", "uploads", "downloads", "copies", "fills" or "waits".
+    Or, outside graphs, of a kind: "kernels", "products", "convolutions", "uploads", "downloads", "copies", "fills" or
+    "waits".
     """
     return _control("tally", ctypes.c_long, what.encode())
 

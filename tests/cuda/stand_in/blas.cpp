@@ -55,14 +55,6 @@ const char* cublasGetStatusName(cublasStatus_t status) {
                                                      : "CUBLAS_STATUS_EXECUTION_FAILED";
 }
 
-static float shortened(float x) {  // to TF32's ten bits
-    uint32_t bits;
-    memcpy(&bits, &x, 4);
-    bits = x == x ? (bits + 0x1000) & ~0x1FFFu : bits;
-    memcpy(&x, &bits, 4);
-    return x;
-}
-
 template <class T>
 struct Matrices {
     const T* data;

@@ -106,4 +106,12 @@ CUresult wait_for(CUstream stream);
 CUresult wait_for_device();
 CUresult refuse_during_capture(const char* call);
 
+inline float shortened(float x) {  // to TF32's ten bits
+    uint32_t bits;
+    memcpy(&bits, &x, 4);
+    bits = x == x ? (bits + 0x1000) & ~0x1FFFu : bits;
+    memcpy(&x, &bits, 4);
+    return x;
+}
+
 void run_grid(CUfunction function, Size grid, Size block, size_t shared_bytes, void** arguments);

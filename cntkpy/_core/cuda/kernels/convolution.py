@@ -2,12 +2,16 @@
 
 The matrix of patches has a row for each pixel of the result, which holds each group's terms in turn. It is built for
 a bounded number of pixels at a time. Groups too small for a product, depthwise ones above all, are summed directly.
+cuDNN, where it is installed, does the same products without building that matrix.
 """
 
+import os
 from collections.abc import Callable
 from math import prod
 from typing import Any
 
+from cntkpy._core.cuda import dnn
+from cntkpy._core.cuda.kernels.maps import copy_strided
 from cntkpy._core.cuda.kernels.patterns import column_sums, each_pack, pack_size
 from cntkpy._core.cuda.recipes import (
     Action,
@@ -19,6 +23,7 @@ from cntkpy._core.cuda.recipes import (
     Tensor,
     below,
     ceil_div,
+    clear,
     gemm,
     larger,
     recipe,
@@ -27,6 +32,7 @@ from cntkpy._core.cuda.recipes import (
 )
 
 PATCH_BYTES = 256 << 20
+CUDNN_ELEMENTS = 1 << 28  # of the images or results in one call
 _MOST_DIRECT_WEIGHTS = 16  # of a group, for each place in the window
 _EXTRAS = "bias", "addend", "gate"
 _FLAGS = 5  # the options before the windows
@@ -85,6 +91,16 @@ _FINISHES = {
 }
 
 
+def _plane(extents: list[int], windows: list[tuple[int, ...]]) -> list[int]:
+    """Two of Axis in dnn.pxd, or nothing if there are more axes, or if the two ends of one need different padding."""
+    values = [1, 1, 0, 1, 1, 1] * (2 - len(windows))
+    for extent, (size, stride, dilation, start, count) in zip(extents, windows, strict=True):
+        if start > 0 or count != (extent - 2 * start - (size - 1) * dilation - 1) // stride + 1:
+            return []
+        values += extent, size, -start, stride, dilation, count
+    return values if len(windows) <= 2 and 0 < max(values) < 2**30 else []
+
+
 class _Convolution:
     def __init__(self, call: Call, weights: Tensor) -> None:
         self.call, self.image = call, call.operands[1]
@@ -102,12 +118,38 @@ class _Convolution:
             axes += _AXIS.format(**window, extent=extent, step=step)
             step, reach = step * extent, max(reach, abs(start) + count * stride + size * dilation)
             self.is_pointwise &= (size, start, count) == (1, 0, extent) and (stride == 1 or count == 1)
+        self.largest = max(self.image.size, sample_pixels * self.outputs)
+        self.plane = _plane(extents, windows)
         sizes = {"INPUTS": self.inputs, "OUTPUTS": self.outputs, "GROUPS": self.groups, "TERMS": self.terms}
         self.arguments: dict[str, Any] = {
             "helpers": _LOCATE.format(integer="int" if reach < 2**31 else "Index", axes=axes),
             "constants": {**sizes, "PIXELS": sample_pixels, "IMAGE_SIZE": self.image.size},
             "image": self.image.pointer("const real"),
         }
+
+    @property
+    def suits_cudnn(self) -> bool:
+        fits = self.plane and 0 < 4 * self.largest <= CUDNN_ELEMENTS and all(x.is_aligned for x in self.call.operands)
+        return bool(fits) and not self.is_pointwise and os.environ.get("CNTKPY_CUDNN") != "0" and dnn.is_installed()
+
+    def by_cudnn(self, weights: Tensor, result: Tensor, is_gradient: bool) -> list[Action]:
+        """cuDNN wants each filter's terms adjacent, so it works on a transposed copy of the weights."""
+        ours = weights._replace(shape=(self.terms, self.outputs), strides=(self.outputs, 1))
+        theirs = ours._replace(start=self.call.scratch("real", ours.size), strides=(1, self.terms))
+        # With a multiple of four samples in each call, all start on 16 bytes.
+        rows, most, workspace = self.image.rows, CUDNN_ELEMENTS // self.largest // 4 * 4, self.call.scratch("char", 0)
+
+        def run(number: Size) -> list[Action]:
+            first = number * most
+            sizes = smaller(most, rows - first), self.image.shape[-1], self.outputs, self.groups
+            image, results = (x.pointer() + first * x.size for x in (self.image, result))
+            form = self.call.dtype.itemsize, is_gradient, below(0, first) * is_gradient
+            return [Action("convolve", [*form, *sizes, image, theirs.pointer(), results, workspace, *self.plane])]
+
+        runs = repeat(ceil_div(rows, most), run)
+        if is_gradient:
+            return [clear(theirs.pointer(), theirs.size * below(rows, 1)), runs, copy_strided(ours, theirs)]
+        return [copy_strided(theirs, ours), runs]
 
     def with_patches(self, multiply: Callable[[Pointer, Number, Number], Action]) -> list[Action]:
         """``multiply(patches, first, count)`` for runs of pixels; at least once, even if there are none."""
@@ -145,7 +187,7 @@ def convolve(call: Call) -> list[Action]:
         a, b = Matrix(patches, job.groups * job.terms, 1, job.terms), Matrix(weights.pointer(), outputs, 1, width)
         return gemm(c, a, b, count, width, job.terms, batch=job.groups)
 
-    actions = job.with_patches(multiply)
+    actions = job.by_cudnn(weights, result, False) if job.suits_cudnn else job.with_patches(multiply)
     if any(flags.values()):
         body, constants = "Pack value = load(result + at);\n" + finish, {"OUTPUTS": outputs}
         actions.append(each_pack("finish_convolution", body, result.elements, pack, constants=constants, **pointers))
@@ -167,4 +209,4 @@ def weights_gradient(call: Call) -> list[Action]:
         b = Matrix(dy.pointer() + first * outputs, outputs, 1, width)
         return gemm(c, a, b, job.terms, width, count, beta=below(0, first), batch=job.groups)
 
-    return job.with_patches(multiply)
+    return job.by_cudnn(result, dy, True) if job.suits_cudnn else job.with_patches(multiply)
