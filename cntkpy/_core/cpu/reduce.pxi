@@ -81,15 +81,14 @@ cdef inline void fold_rows(Combine combine, vec* partial, Terms terms, Block blo
 
 
 cdef inline void fold_columns(Combine combine, vec neutral, vec* partial, Terms terms, Block block) noexcept nogil:
-    cdef Py_ssize_t row, i, whole = block.columns // LANES, rest = block.columns % LANES
+    """The quarters of a row are read side by side, since memory serves several streams faster than one."""
+    cdef Py_ssize_t row, i, whole = block.columns // LANES, rest = block.columns % LANES, quarter = whole // 4
     cdef vec total
     for row in range(block.rows):
-        i, total = 0, neutral
-        while i + 4 <= whole:
-            prefetch_matrix(terms.x.data + row * terms.x.row_stride + i * terms.x.advance + BLOCK_SIZE, 0, 1, 4 * LANES)
-            total = combine(total, four_terms(combine, terms, row, i, 0, 1))
-            i += 4
-        for i in range(i, whole):
+        total = neutral
+        for i in range(quarter):
+            total = combine(total, four_terms(combine, terms, row, i, 0, quarter))
+        for i in range(4 * quarter, whole):
             total = combine(total, term_at(terms, row, i))
         if rest:
             total = combine(total, when(first_lanes(rest), term_at(terms, row, whole, rest), neutral))
@@ -123,7 +122,7 @@ cdef inline void reduce_tile(
             block.rows, block.columns = size, min(job.chunk_size, length - offset)
             run_block(call, space, origins, position, offset, block, slots, share.scratch, job.steps)
             fold_columns(combine, neutral, partial, Terms(slots[job.x], slots[job.y], is_product), block)
-            pending += 1
+            pending += ceil_div(block.columns, 4 * BLOCK_SIZE)
         else:
             block.rows, block.columns = min(job.chunk_size, length - offset), size
             run_block(call, space, origins, offset, position, block, slots, share.scratch, job.steps)
@@ -238,7 +237,7 @@ cdef int reduce_kernel(const Call* call, Team* team) noexcept nogil:
         elif job.chunk_size < BLOCK_SIZE:
             job.tile_size = BLOCK_VECTORS
         else:
-            job.chunk_size = 4 * BLOCK_SIZE
+            job.chunk_size = 16 * BLOCK_SIZE
     job.tiles = job.tiles_per_line = ceil_div(kept, job.tile_size)
     job.chunks = job.chunks_per_line = ceil_div(folded, job.chunk_size)
     for axis in range(space.rank - 2):
