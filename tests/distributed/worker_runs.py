@@ -265,7 +265,9 @@ def atis(kind):
         C.io.MinibatchSource(C.io.CTFDeserializer(data / name, streams), max_sweeps=sweeps)
         for name, sweeps in (("atis.train.ctf", 3), ("atis.test.ctf", 1))
     )
-    learner, size = C.adam(scores.parameters, 0.02, 0.5, 0.99, minibatch_size=C.learners.IGNORE), 600
+    # The momentum between blocks multiplies the rate by the number of workers.
+    rate = 0.02 / workers if kind == "blocks" else 0.02
+    learner, size = C.adam(scores.parameters, rate, 0.5, 0.99, minibatch_size=C.learners.IGNORE), 600
     if kind == "blocks":
         learner, size = C.block_momentum_distributed_learner(learner, 3000, None, True, False), size // workers
     elif kind != "alone":
@@ -280,4 +282,4 @@ def converges_on_atis(kind):
     if "CNTKPY_TEST_DATA" in os.environ:
         error = atis(kind)
         print(f"ATIS, {kind}, {workers} workers: {error:.2%}")
-        assert error < 0.06
+        assert error < 0.05

@@ -4,7 +4,8 @@
 # Panels are as equal as can be and their number is a multiple of the threads, which each keep the same ones.
 
 cdef enum:
-    MOST_DEPTH = 512
+    MOST_DEPTH = 2048 // TILE_VECTORS
+    MOST_TRANSPOSED_DEPTH = 256
     BAND_TILES = 8
     LEAST_TURNING_BYTES = 65536
     NEAR_BYTES = 2 << 20  # beyond this, a and c are fetched ahead
@@ -121,7 +122,7 @@ cdef void product_share(void* argument, Share* share) noexcept nogil:
     cdef const Gemm* g = &job.gemm
     cdef Py_ssize_t start = 0, stop = g.m, panel = 0, last = job.panels, first, inner, count
     # A transposed a is copied for each group, so its groups are wider and less deep.
-    cdef Py_ssize_t deepest = MOST_DEPTH // 2 if g.a_row == 1 and g.m > 1 else MOST_DEPTH
+    cdef Py_ssize_t deepest = MOST_TRANSPOSED_DEPTH if g.a_row == 1 and g.m > 1 else MOST_DEPTH
     cdef Py_ssize_t depth = g.k if g.k <= deepest else ceil_div(g.k, ceil_div(g.k, deepest))
     cdef Py_ssize_t group = min(64, GROUP_BYTES // (max(depth, 1) * TILE_VECTORS * LANES * <Py_ssize_t>sizeof(real)))
     if job.by_rows:
