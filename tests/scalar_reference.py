@@ -60,6 +60,8 @@ SCALAR_REFERENCE = {
     "copy_if_equal": lambda x, y, z: np.where(x == y, z, 0),
     "clip": lambda low, high, x: np.where(x < low, low, np.where(x > high, high, x)),
     "multiply_add": lambda x, y, z: x * y + z,
+    "scaled_square": lambda x, y: x * y * y,
+    "over_sum": lambda x, y, z: _quotient(x, y + z),
 }
 
 FOLD_REFERENCE = {"sum": np.sum, "max": np.max, "min": np.min, "product": np.prod, "log_sum": logsumexp}

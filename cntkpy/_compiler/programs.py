@@ -1,7 +1,7 @@
 """Turns a fused group into a program for the block interpreter (`cpu/blocks.pxi` gives the format)."""
 
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cntkpy import _ir as ir
 from cntkpy._compiler.fusion import is_needed_outside
@@ -19,6 +19,13 @@ class Program(NamedTuple):
 
 # For each value, in order: the scalar operation that gives it, and its operands.
 Steps = dict[ir.Node, tuple[str, tuple[ir.Node, ...]]]
+# Each step is a pass over a block, so common ones are joined.
+_CONTRACTIONS = [
+    ("multiply_add", ("sum", ("elementwise_product", "x", "y"), "z")),
+    ("multiply_add", ("sum", "z", ("elementwise_product", "x", "y"))),
+    ("scaled_square", ("elementwise_product", ("elementwise_product", "x", "y"), "y")),
+    ("over_sum", ("elementwise_quotient", "x", ("sum", "y", "z"))),
+]
 
 
 def assemble(group: list[ir.Node], schedule: Schedule) -> Program:
@@ -28,7 +35,7 @@ def assemble(group: list[ir.Node], schedule: Schedule) -> Program:
     steps: Steps = {}
     for node in sorted(group[: len(group) - len(folded)], key=lambda node: node.op.is_effect):
         steps[node] = ("copy", node.inputs[1:]) if node.op.is_effect else (node.op.name, node.inputs)
-    _contract_products(steps, {*outputs, *folded})
+    _contract(steps, {*outputs, *folded})
     slots = {node: slot for slot, node in enumerate(outputs)}
     _write_in_place_of_copies(steps, slots)
     reads = [x for _, operands in steps.values() for x in operands] + list(folded)
@@ -48,12 +55,28 @@ def assemble(group: list[ir.Node], schedule: Schedule) -> Program:
     return Program(outputs, inputs, (0 if folded else len(outputs), len(steps), end - first_register, *fold, *code))
 
 
-def _contract_products(steps: Steps, kept: set[ir.Node]) -> None:
+def _matches(pattern: Any, node: ir.Node, steps: Steps, letters: dict[str, ir.Node], parts: list[ir.Node]) -> bool:
+    """It notes the node of each letter, and the steps that it passes, outermost first."""
+    if isinstance(pattern, str):
+        return letters.setdefault(pattern, node) is node
+    name, operands = steps.get(node, ("", ()))
+    parts.append(node)
+    return name == pattern[0] and all(
+        _matches(*pair, steps, letters, parts) for pair in zip(pattern[1:], operands, strict=True)
+    )
+
+
+def _contract(steps: Steps, kept: set[ir.Node]) -> None:
     uses = Counter(x for _, operands in steps.values() for x in operands)
-    for node, (name, operands) in list(steps.items()):
-        for term, other in (operands, operands[::-1]) if name == "sum" else ():
-            if term in steps and steps[term][0] == "elementwise_product" and uses[term] == 1 and term not in kept:
-                steps[node] = ("multiply_add", (*steps.pop(term)[1], other))
+    shared = kept | {node for node, count in uses.items() if count > 1}
+    for node in list(steps):
+        for name, pattern in _CONTRACTIONS:
+            letters: dict[str, ir.Node] = {}
+            parts: list[ir.Node] = []
+            if _matches(pattern, node, steps, letters, parts) and shared.isdisjoint(parts[1:]):
+                steps[node] = name, tuple(letters[letter] for letter in sorted(letters))
+                for part in parts[1:]:
+                    del steps[part]
                 break
 
 

@@ -5,7 +5,7 @@ from cpython.contextvars cimport get_value
 from cntkpy._core cimport blas
 from cntkpy._core.abi cimport MAX_OPERANDS, MAX_RANK, Call, Share, ceil_div, share_start, share_stop
 from cntkpy._core.pool cimport dismiss, hire
-from cntkpy._core.storage cimport Storage, aligned_bytes, any_away
+from cntkpy._core.storage cimport Storage, aligned_bytes, any_away, new_result
 
 from cntkpy._core.backend import kernel_address
 from cntkpy._core.devices import CHOSEN, CPU, DEFAULT
@@ -457,4 +457,4 @@ cdef inline new_array(const Slot* slot, const Py_ssize_t* counts):
     shape[0] = counts[slot.rows]
     for axis in range(slot.rank):
         shape[axis + dynamic] = slot.shape[axis]
-    return cnp.PyArray_EMPTY(slot.rank + dynamic, shape, slot.type_number, 0)
+    return new_result(slot.rank + dynamic, shape, slot.type_number)

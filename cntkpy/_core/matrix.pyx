@@ -5,6 +5,7 @@ cimport numpy as cnp
 
 from cntkpy._core.launch cimport apply_scalar_op, beside, check_result, is_remote, moved, real_array, shape_of
 from cntkpy._core.multiply cimport multiply_dense, multiply_sparse, sparse_arrays
+from cntkpy._core.storage cimport new_result
 from cntkpy._core.tensor_view cimport SharedArray, placed
 
 import numbers
@@ -188,7 +189,7 @@ cdef Matrix empty(Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t itemsize, left
     remote = (<Matrix>left).remote() if isinstance(left, Matrix) else None
     remote = (<Matrix>right).remote() if remote is None and isinstance(right, Matrix) else remote
     if remote is None:
-        matrix.array = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT32 if itemsize == 4 else cnp.NPY_FLOAT64, 0)
+        matrix.array = new_result(2, shape, cnp.NPY_FLOAT32 if itemsize == 4 else cnp.NPY_FLOAT64)
     else:
         matrix.array = remote.empty((rows, columns), f"f{itemsize}")
     matrix.rows, matrix.columns, matrix.itemsize = rows, columns, itemsize

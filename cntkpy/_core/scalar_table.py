@@ -37,7 +37,7 @@ _TABLE = [
     ScalarOp("abs", 1, "magnitude(x)", lambda f, dy, out, x: (dy * (f.greater(x, 0) - f.less(x, 0)),)),
     ScalarOp("floor", 1, "round_down(x)"),
     # CNTK defines 1/0 and the root of a negative number as 0, and the logarithm of anything tiny as -85.1.
-    ScalarOp("reciprocal", 1, "when(eq(x, zero), zero, one / x)", lambda f, dy, out, x: (-dy * out * out,)),
+    ScalarOp("reciprocal", 1, "quotient(one, x)", lambda f, dy, out, x: (-dy * out * out,)),
     ScalarOp("sqrt", 1, "root(when(lt(x, zero), zero, x))", lambda f, dy, out, x: (dy / (2 * out),)),
     ScalarOp("log", 1, "when(lt(x, splat(1e-37)), splat(-85.1), ln(x))", lambda f, dy, out, x: (dy * f.exp(-out),)),
     ScalarOp("sqr", 1, "x * x", lambda f, dy, out, x: (2 * dy * x,)),
@@ -66,9 +66,7 @@ _TABLE = [
     ScalarOp("sum", 2, "x + y", lambda f, dy, out, x, y: (dy, dy)),
     ScalarOp("difference", 2, "x - y", lambda f, dy, out, x, y: (dy, -dy)),
     ScalarOp("elementwise_product", 2, "x * y", lambda f, dy, out, x, y: (dy * y, dy * x)),
-    ScalarOp(
-        "elementwise_quotient", 2, "when(eq(y, zero), zero, x / y)", lambda f, dy, out, x, y: (dy / y, -dy * out / y)
-    ),
+    ScalarOp("elementwise_quotient", 2, "quotient(x, y)", lambda f, dy, out, x, y: (dy / y, -dy * out / y)),
     ScalarOp("log_sum", 2, "log_add(x, y)", lambda f, dy, out, x, y: (dy * f.sigmoid(x - y), dy * f.sigmoid(y - x))),
     ScalarOp("pow", 2, "power(x, y)", _pow_gradient),
     ScalarOp("max", 2, "larger(x, y)", _extreme_gradient),
@@ -111,6 +109,9 @@ _TABLE = [
         lambda f, dy, out, x, y, z: (None, None, f.copy_if_equal(z, out, dy)),
     ),
     ScalarOp("multiply_add", 3, "x * y + z", lambda f, dy, out, x, y, z: (dy * y, dy * x, dy)),
+    # The compiler contracts the steps of learners into these.
+    ScalarOp("scaled_square", 2, "x * y * y"),
+    ScalarOp("over_sum", 3, "quotient(x, y + z)"),
 ]
 
 SCALAR_OPS = {op.name: op for op in _TABLE}

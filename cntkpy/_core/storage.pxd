@@ -14,4 +14,5 @@ cdef class Storage:
 
 
 cpdef cnp.ndarray aligned_bytes(Py_ssize_t size)
+cdef cnp.ndarray new_result(int rank, cnp.npy_intp* shape, int type_number)
 cdef bint any_away() noexcept

@@ -1,6 +1,7 @@
-"""Memory that outlives a run: parameters, constants, learner state and the arenas of plans."""
+"""Memory that outlives a run: parameters, constants, learner state, results and the arenas of plans."""
 
 cimport cython
+from cpython.ref cimport Py_REFCNT
 
 import numpy as np
 
@@ -9,6 +10,9 @@ cnp.import_array()
 cdef Py_ssize_t CACHE_LINE = 64
 cdef Py_ssize_t HUGE_PAGE = 2 << 20
 cdef Py_ssize_t held = 0, away = 0
+# malloc hands blocks from this size up back to the system, and mapping them again takes longer than most work on them.
+cdef Py_ssize_t LEAST_RECYCLED_BYTES = 128 << 10, MOST_RECYCLED_BYTES = 128 << 20, MOST_RECYCLED_BLOCKS = 16
+cdef list recycled = []  # the blocks of the latest results
 
 
 cpdef cnp.ndarray aligned_bytes(Py_ssize_t size):
@@ -21,6 +25,40 @@ cpdef cnp.ndarray aligned_bytes(Py_ssize_t size):
     cdef cnp.ndarray block = np.empty(max(size, alignment) + alignment, np.uint8)
     cdef Py_ssize_t skip = -<size_t>cnp.PyArray_DATA(block) % alignment
     return block[skip:skip + size]
+
+
+cdef cnp.ndarray recycled_block(Py_ssize_t size):
+    cdef Py_ssize_t i, total = 0
+    for i in range(len(recycled) - 1, -1, -1):
+        block = recycled[i]
+        # Every view of a block refers to it, so if only the list and this function do, it is free.
+        if Py_REFCNT(block) == 2 and size <= cnp.PyArray_DIM(block, 0) <= size + size // 4:
+            del recycled[i]
+            break
+    else:
+        block = np.empty(size, np.uint8)
+    recycled.append(block)
+    for i in range(len(recycled) - 1, -1, -1):
+        total += cnp.PyArray_DIM(recycled[i], 0)
+        if total > MOST_RECYCLED_BYTES or len(recycled) - i > MOST_RECYCLED_BLOCKS:
+            del recycled[:i + 1]
+            break
+    return block
+
+
+cdef cnp.ndarray new_result(int rank, cnp.npy_intp* shape, int type_number):
+    """An uninitialised array of numbers for the user. A large one takes the memory of one that has been let go."""
+    cdef double size = 4 if type_number == cnp.NPY_FLOAT32 else 8
+    cdef int axis
+    for axis in range(rank):
+        size *= shape[axis]
+    if not LEAST_RECYCLED_BYTES <= size <= MOST_RECYCLED_BYTES // 2 or not cnp.PyTypeNum_ISFLOAT(type_number):
+        return cnp.PyArray_EMPTY(rank, shape, type_number, 0)
+    cdef cnp.ndarray block = recycled_block(<Py_ssize_t>size + CACHE_LINE)
+    cdef char* data = <char*>cnp.PyArray_DATA(block)
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(rank, shape, type_number, data + -<size_t>data % CACHE_LINE)
+    cnp.set_array_base(array, block)
+    return array
 
 
 def held_bytes():

@@ -195,3 +195,12 @@ def test_loops_that_cannot_run():
 def test_an_initial_array_keeps_its_shape():
     array = np.arange(6).reshape(3, 2)
     assert C.Parameter((2, 3), array).value.tolist() == C.Constant(array, 4).value.tolist() == array.tolist()
+
+
+def test_large_results_share_memory_only_with_those_that_are_gone():
+    x = C.input_variable(50_000)
+    function, ones = x + 1, np.ones((2, 50_000), np.float32)
+    address = function.eval(ones).ctypes.data
+    kept = [function.eval(number * ones)[1, ::2] for number in range(20)]
+    assert kept[0].ctypes.data == address + ones[0].nbytes
+    assert [(part.min(), part.max()) for part in kept] == [(number + 1,) * 2 for number in range(20)]

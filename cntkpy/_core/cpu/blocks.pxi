@@ -43,6 +43,7 @@ cdef inline void sweep(
     cdef Slot o = out[0], a = x[0], b = y[0], c = z[0]
     cdef Py_ssize_t row, _, whole = <size_t>block.columns // LANES
     cdef int rest = <size_t>block.columns % LANES
+    cdef vec first, second
     cdef real* target
     cdef real* p
     cdef real* q
@@ -50,7 +51,17 @@ cdef inline void sweep(
     for row in range(block.rows):
         target = o.data + row * o.row_stride
         p, q, r = a.data + row * a.row_stride, b.data + row * b.row_stride, c.data + row * c.row_stride
-        for _ in range(whole):
+        # Two at a time overlap their long chains of arithmetic.
+        for _ in range(whole // 2):
+            first = formula(load(p), load(q), load(r))
+            second = formula(load(p + a.advance), load(q + b.advance), load(r + c.advance))
+            store(target, first)
+            store(target + LANES, second)
+            target += 2 * LANES
+            p += 2 * a.advance
+            q += 2 * b.advance
+            r += 2 * c.advance
+        if whole % 2:
             store(target, formula(load(p), load(q), load(r)))
             target += LANES
             p += a.advance

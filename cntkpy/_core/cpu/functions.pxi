@@ -11,6 +11,10 @@ cdef inline vec times(vec x, vec y) noexcept nogil:
     return x * y
 
 
+cdef inline vec quotient(vec x, vec y) noexcept nogil:
+    return when(eq(y, zero), zero, x / y)
+
+
 cdef inline vec larger(vec x, vec y) noexcept nogil:
     """NaN in either operand gives NaN."""
     return when(lt(y, x) | ne(x, x), x, y)
@@ -21,22 +25,24 @@ cdef inline vec smaller(vec x, vec y) noexcept nogil:
 
 
 cdef inline vec within(vec x, double limit) noexcept nogil:
-    x = when(lt(splat(limit), x), splat(limit), x)
-    return when(lt(x, splat(-limit)), splat(-limit), x)
+    return at_least(at_most(x, splat(limit)), splat(-limit))
 
 
 cdef inline vec reduced_exponential(vec x, vec* exponent) noexcept nogil:
-    """p such that exp(x) = (1 + p) * 2**exponent, from the Taylor series on [-ln(2)/2, ln(2)/2]."""
+    """p such that exp(x) = (1 + p) * 2**exponent, by a polynomial on [-ln(2)/2, ln(2)/2]."""
     cdef vec n = nearest_whole(x * splat(1.4426950408889634))
     # ln(2) in two parts, the first of which multiplies exactly.
     cdef vec r = (x - n * splat(0.693145751953125)) - n * splat(1.4286068203094172e-06)
-    cdef vec p = splat(1.0 / 5040)
-    if REAL_BITS == 64:
-        p = splat(1.0 / 39916800) + r * (splat(1.0 / 479001600) + r * splat(1.0 / 6227020800.0))
-        p = splat(1.0 / 362880) + r * (splat(1.0 / 3628800) + r * p)
-        p = splat(1.0 / 5040) + r * (splat(1.0 / 40320) + r * p)
-    p = splat(1.0 / 24) + r * (splat(1.0 / 120) + r * (splat(1.0 / 720) + r * p))
+    cdef vec p
     exponent[0] = n
+    if REAL_BITS == 32:
+        # A minimax fit, within 1.4e-8 of p.
+        p = splat(0.0416671998) + r * (splat(0.00836651925) + r * splat(0.00138825219))
+        return r + r * r * (splat(0.499999982) + r * (splat(0.166665436) + r * p))
+    p = splat(1.0 / 39916800) + r * (splat(1.0 / 479001600) + r * splat(1.0 / 6227020800.0))
+    p = splat(1.0 / 362880) + r * (splat(1.0 / 3628800) + r * p)
+    p = splat(1.0 / 5040) + r * (splat(1.0 / 40320) + r * p)
+    p = splat(1.0 / 24) + r * (splat(1.0 / 120) + r * (splat(1.0 / 720) + r * p))
     return r + r * r * (splat(0.5) + r * (splat(1.0 / 6) + r * p))
 
 
@@ -55,8 +61,17 @@ cdef inline vec exponential_minus_one(vec x) noexcept nogil:
 
 
 cdef inline vec hyperbolic_tangent(vec x) noexcept nogil:
-    cdef vec e = exponential_minus_one(magnitude(x + x))
-    return with_sign_of(e / (e + splat(2)), x)
+    cdef vec q, above, below
+    if REAL_BITS == 64:
+        above = exponential_minus_one(magnitude(x + x))
+        return with_sign_of(above / (above + splat(2)), x)
+    # A minimax fit up to 9.02, within 2.2e-8. It passes 1 on the way to 12.
+    x = within(x, 12)
+    q = x * x
+    above = splat(0.00349745751) + q * (splat(2.06358194e-05) + q * splat(1.33842864e-08))
+    below = splat(0.0258843603) + q * (splat(0.000328851706) + q * splat(7.79024738e-07))
+    above, below = one + q * (splat(0.133826871) + q * above), one + q * (splat(0.467160084) + q * below)
+    return within(x * above / below, 1)
 
 
 cdef inline vec twice_atanh(vec s) noexcept nogil:

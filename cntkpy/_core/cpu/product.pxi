@@ -170,7 +170,7 @@ cdef void add_partials(void* argument, Share* share) noexcept nogil:
 
 
 cdef inline bint suits_blas(const Gemm* g, const Team* team) noexcept nogil:
-    """The tiles outrun BLAS for longest with wide vectors and few threads, since each thread reads all of one operand."""
+    """The tiles outrun BLAS for longest with wide vectors and few threads, as each thread reads all of one operand."""
     cdef double least = 2.0**33 if sizeof(vec) >= 32 and team.threads <= 4 else 2.0**30
     return team.threads == team.owners and min(g.m, g.n, g.k) >= LEAST_BLAS_SIDE and <double>g.m * g.n * g.k >= least
 

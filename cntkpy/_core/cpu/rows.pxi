@@ -17,15 +17,14 @@ cdef inline void column_range(Share* share, Py_ssize_t width, Py_ssize_t* start,
     count[0] = min(width, share_stop(share, ceil_div(width, 16)) * 16) - start[0]
 
 
-cdef void clear_columns(
-    real* table, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t start, Py_ssize_t count
-) noexcept nogil:
-    cdef Py_ssize_t row
-    if count == width:
-        memset(table, 0, rows * width * sizeof(real))
-        return
-    for row in range(rows):
-        memset(table + row * width + start, 0, count * sizeof(real))
+cdef void clear_share(void* argument, Share* share) noexcept nogil:
+    cdef const Tensor* table = <Tensor*>argument
+    cdef Py_ssize_t start = share_start(share, elements(table))
+    memset(<real*>table.data + start, 0, (share_stop(share, elements(table)) - start) * sizeof(real))
+
+
+cdef void clear(const Tensor* table, Team* team) noexcept nogil:
+    team.run(team, clear_share, <void*>table, shares_for(team, elements(table), 2 * LEAST_COPY_WORK))
 
 
 cdef void gather_share(void* argument, Share* share) noexcept nogil:
@@ -62,8 +61,6 @@ cdef void scatter_share(void* argument, Share* share) noexcept nogil:
     cdef Py_ssize_t i, row, start, count, width = call.options[0]
     cdef Scatter mode = <Scatter>call.options[1]
     column_range(share, width, &start, &count)
-    if mode != REPLACE:
-        clear_columns(table, elements(&call.operands[0]) // width, width, start, count)
     for i in range(elements(&call.operands[2])):
         row = -1 - index[i] if mode == SUM_MISSING else index[i]
         if row >= 0 and mode == REPLACE:
@@ -75,6 +72,8 @@ cdef void scatter_share(void* argument, Share* share) noexcept nogil:
 cdef int scatter_kernel(const Call* call, Team* team) noexcept nogil:
     """The reverse of gather. Operands: table, items, index. Options: the elements of an item; a Scatter."""
     cdef Py_ssize_t shares = shares_for(team, elements(&call.operands[1]), LEAST_COPY_WORK)
+    if call.options[1] != REPLACE:
+        clear(&call.operands[0], team)
     team.run(team, scatter_share, <void*>call, min(shares, ceil_div(call.options[0], 32)))
     return 0
 

@@ -47,6 +47,7 @@ typedef int64_t lane_bits;
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef lane_bits bits __attribute__((vector_size(VECTOR_BYTES)));
+typedef std::make_unsigned_t<lane_bits> unsigned_bits __attribute__((vector_size(VECTOR_BYTES)));
 typedef std::make_index_sequence<LANES> all_lanes;
 
 #define splat(value) ((real)(value) - vec{})
@@ -140,13 +141,21 @@ SIMD vec zip_low(vec a, vec b) { return zip<0>(a, b, all_lanes()); }
 SIMD vec zip_high(vec a, vec b) { return zip<LANES / 2>(a, b, all_lanes()); }
 #define swap_lanes(vector, by) exchange<by>(vector, all_lanes())
 
+// NaN in x stays NaN.
+#if defined(__AVX2__) && !defined(__AVX512F__)
+SIMD vec at_most(vec x, vec limit) { return TYPED(_mm256_min)(limit, x); }
+SIMD vec at_least(vec x, vec limit) { return TYPED(_mm256_max)(limit, x); }
+#else
+SIMD vec at_most(vec x, vec limit) { return when(lt(limit, x), limit, x); }
+SIMD vec at_least(vec x, vec limit) { return when(lt(x, limit), limit, x); }
+#endif
+
 SIMD vec magnitude(vec x) { return (vec)((bits)x & ~(bits)splat(-0.0)); }
 SIMD vec with_sign_of(vec positive, vec x) { return (vec)((bits)positive | ((bits)x & (bits)splat(-0.0))); }
 
 // Adding this to a small number rounds it, and leaves the integer in the low bits.
 #define ROUNDER splat(1.5 * (1ll << MANTISSA_BITS))
 SIMD vec nearest_whole(vec x) { return (x + ROUNDER) - ROUNDER; }
-SIMD vec power_of_two(vec whole) { return (vec)((bits)(whole + (ROUNDER + splat(EXPONENT_BIAS))) << MANTISSA_BITS); }
 SIMD vec exponent_of(vec positive) {
     return (vec)(((bits)positive >> MANTISSA_BITS) | (bits)ROUNDER) - (ROUNDER + splat(EXPONENT_BIAS));
 }
@@ -154,8 +163,9 @@ SIMD vec times_power_of_two(vec x, vec whole) {
 #if defined(__AVX512F__)
     return TYPED(_mm512_maskz_scalef)(-1, x, whole);
 #else
-    vec half = nearest_whole(whole * splat(0.5));
-    return x * power_of_two(half) * power_of_two(whole - half);
+    // In two halves, each of which has a normal power.
+    bits both = (bits)(whole + (ROUNDER + splat(2 * EXPONENT_BIAS))), half = (bits)((unsigned_bits)both >> 1);
+    return x * (vec)(half << MANTISSA_BITS) * (vec)((both - half) << MANTISSA_BITS);
 #endif
 }
 

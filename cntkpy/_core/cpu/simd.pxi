@@ -35,6 +35,8 @@ cdef extern from "cpu/simd.h" nogil:
     vec zip_low(vec, vec)
     vec zip_high(vec, vec)
     vec swap_lanes(vec, int)
+    vec at_most(vec, vec)
+    vec at_least(vec, vec)
     vec magnitude(vec)
     vec with_sign_of(vec, vec)
     vec nearest_whole(vec)
@@ -162,6 +164,16 @@ cdef void copy_matrix(
                     source + min(column * LANES, columns - LANES) * source_column + min(row * LANES, rows - LANES),
                     source_column,
                 )
+        return
+    # With these strides spelt out, the compiler shuffles whole vectors.
+    if columns == target_row == 2 and source_row == 1:
+        for row in range(rows):
+            target[2 * row], target[2 * row + 1] = source[row], source[row + source_column]
+        return
+    if source_column == 2:
+        for row in range(rows):
+            for column in range(columns):
+                target[row * target_row + column] = source[row * source_row + 2 * column]
         return
     if columns < min(rows, 8):
         for column in range(columns):

@@ -97,8 +97,6 @@ cdef void sparse_gradient_share(void* argument, Share* share) noexcept nogil:
     cdef const SparseRow* row
     cdef const real* source
     column_range(share, width, &start, &count)
-    if not call.options[1]:
-        clear_columns(table, elements(&call.operands[0]) // width, width, start, count)
     for i in range(rows):
         row, source = &sparse_rows(&call.operands[1])[i], <real*>call.operands[2].data + i * width + start
         for j in range(row.count):
@@ -124,6 +122,8 @@ cdef int sparse_gradient_kernel(const Call* call, Team* team) noexcept nogil:
         for i in range(elements(&call.operands[3])):
             if listed[i] >= 0:
                 (<int64_t*>call.operands[4].data)[listed[i]] = i
+    if not call.options[1]:
+        clear(&call.operands[0], team)
     team.run(
         team, sparse_gradient_share, <void*>call, min(shares_for(team, work, LEAST_SPARSE_WORK), ceil_div(width, 32))
     )

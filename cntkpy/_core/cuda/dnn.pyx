@@ -1,4 +1,4 @@
-"""Convolution by cuDNN, with channels last. Only implicit products are asked for: they give the same bits every time."""
+"""Convolution by cuDNN, with channels last. Only implicit products are asked for: they repeat bit for bit."""
 
 from cntkpy._core.cuda cimport api as cuda
 from cntkpy._core.cuda.driver cimport find

@@ -89,10 +89,10 @@ cdef class Gpu(Memory):
         return 0
 
 
-cdef inline bint failed(Queue* queue, int status, const char* call, Check check) noexcept nogil:
+cdef inline bint failed(Queue* queue, int status, const char* call, Check checker) noexcept nogil:
     queue.launches += 1
     if status:
-        queue.status, queue.failed_call, queue.check = status, call, check
+        queue.status, queue.failed_call, queue.check = status, call, checker
     return status != 0
 
 

@@ -30,8 +30,8 @@ constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
 // Takes the innermost digit off an index. `inverse` is (2**64 - 1) / size, with which the quotient is at most 1 short.
 INLINE Index peel(Index& index, Index size, Index inverse) {
-    Index quotient = Index(__umul64hi(Bits(index), Bits(inverse))), digit = index - quotient * size;
-    index = quotient + (digit >= size);
+    Index rest = Index(__umul64hi(Bits(index), Bits(inverse))), digit = index - rest * size;
+    index = rest + (digit >= size);
     return digit >= size ? digit - size : digit;
 }
 
@@ -49,6 +49,7 @@ INLINE bool eq(real x, real y) { return x == y; }
 INLINE bool ne(real x, real y) { return x != y; }
 INLINE bool lt(real x, real y) { return x < y; }
 INLINE bool le(real x, real y) { return x <= y; }
+INLINE real quotient(real x, real y) { return y == 0 ? zero : x / y; }
 INLINE real magnitude(real x) { return fabs(x); }
 INLINE real round_down(real x) { return floor(x); }
 INLINE real root(real x) { return sqrt(x); }

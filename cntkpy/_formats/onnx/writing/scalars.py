@@ -33,6 +33,10 @@ TESTS: dict[str, Callable[..., str]] = {
 }
 
 
+def _quotient(f: Operators, x: str, y: str) -> str:
+    return f.Where(f.Equal(y, 0.0), 0.0, f.Div(x, y))
+
+
 def _log_sum(f: Operators, x: str, y: str) -> str:
     # Equal infinities would subtract to NaN.
     return f.Add(f.Max(x, y), f.Softplus(f.Where(f.Equal(x, y), 0.0, f.Neg(f.Abs(f.Sub(x, y))))))
@@ -43,7 +47,7 @@ _COMPOSED: dict[str, Callable[..., str]] = {
     "sqrt": lambda f, x: f.Sqrt(f.Relu(x)),
     "log": lambda f, x: f.Where(f.Less(x, 1e-37), -85.1, f.Log(x)),
     "sqr": lambda f, x: f.Mul(x, x),
-    "elementwise_quotient": lambda f, x, y: f.Where(f.Equal(y, 0.0), 0.0, f.Div(x, y)),
+    "elementwise_quotient": _quotient,
     "log_sum": _log_sum,
     "pow": lambda f, x, y: f.Where(f.Equal(x, 0.0), f.real(f.Equal(y, 0.0)), f.Pow(x, y)),
     "sqr_of_difference": lambda f, x, y: f.Mul(f.Sub(x, y), f.Sub(x, y)),
@@ -56,6 +60,8 @@ _COMPOSED: dict[str, Callable[..., str]] = {
     "copy_if_equal": lambda f, x, y, z: f.Where(f.Equal(x, y), z, 0.0),
     "clip": lambda f, x, y, z: f.Where(f.Less(z, x), x, f.Where(f.Less(y, z), y, z)),
     "multiply_add": lambda f, x, y, z: f.Add(f.Mul(x, y), z),
+    "scaled_square": lambda f, x, y: f.Mul(f.Mul(x, y), y),
+    "over_sum": lambda f, x, y, z: _quotient(f, x, f.Add(y, z)),
 }
 
 
