@@ -156,6 +156,7 @@ SIMD vec with_sign_of(vec positive, vec x) { return (vec)((bits)positive | ((bit
 // Adding this to a small number rounds it, and leaves the integer in the low bits.
 #define ROUNDER splat(1.5 * (1ll << MANTISSA_BITS))
 SIMD vec nearest_whole(vec x) { return (x + ROUNDER) - ROUNDER; }
+SIMD vec power_of_two(vec whole) { return (vec)((bits)(whole + (ROUNDER + splat(EXPONENT_BIAS))) << MANTISSA_BITS); }
 SIMD vec exponent_of(vec positive) {
     return (vec)(((bits)positive >> MANTISSA_BITS) | (bits)ROUNDER) - (ROUNDER + splat(EXPONENT_BIAS));
 }

@@ -40,6 +40,7 @@ cdef extern from "cpu/simd.h" nogil:
     vec magnitude(vec)
     vec with_sign_of(vec, vec)
     vec nearest_whole(vec)
+    vec power_of_two(vec)
     vec exponent_of(vec)
     vec times_power_of_two(vec, vec)
     vec root(vec)

@@ -2,6 +2,7 @@
 
 cdef enum:
     LEAST_SOFTMAX_WORK = 8192
+    LIFT = REAL_BITS * 5 // 4
 
 ctypedef void (*LineKernel)(const Call* call, Py_ssize_t line, Py_ssize_t width) noexcept nogil
 
@@ -73,8 +74,16 @@ cdef inline real highest_score(const real* scores, Py_ssize_t width) noexcept no
     return across(larger, top)
 
 
+cdef inline vec lifted_exponential(vec x) noexcept nogil:
+    """exp(x) * 2**LIFT, for x up to 0. That is never subnormal, and so takes fewer steps."""
+    cdef vec n
+    cdef vec p = reduced_exponential(at_least(x, splat(-115 if REAL_BITS == 32 else -760)), &n)
+    cdef vec scale = power_of_two(n + splat(LIFT))
+    return scale * p + scale
+
+
 cdef inline real sum_exponentials(real* target, const real* scores, real top, Py_ssize_t width) noexcept nogil:
-    """The sum of exp(scores - top). The terms go to `target` unless it is NULL."""
+    """The sum of exp(scores - top). Unless `target` is NULL, it gets the terms, and they and the sum are lifted."""
     cdef double total = 0
     cdef vec terms, partial = zero
     cdef Py_ssize_t i = 0, stop, whole = width - <size_t>width % LANES
@@ -84,17 +93,17 @@ cdef inline real sum_exponentials(real* target, const real* scores, real top, Py
         while i < stop:
             # There is time to fetch the next line.
             prefetch(scores + width + i)
-            terms = exponential(load(scores + i) - splat(top))
+            terms = lifted_exponential(load(scores + i) - splat(top))
             if target != NULL:
                 store(target + i, terms)
             partial = partial + terms
             i += LANES
     if i < width:
-        terms = exponential(load_scores(scores + i, width - i) - splat(top))
+        terms = lifted_exponential(load_scores(scores + i, width - i) - splat(top))
         if target != NULL:
             store_first(target + i, terms, width - i)
         partial = partial + terms
-    return <real>(total + across(plus, partial))
+    return <real>((total + across(plus, partial)) * (1 if target != NULL else 0.5**LIFT))
 
 
 cdef inline void scale_line(real* target, real scale, Py_ssize_t width) noexcept nogil:
