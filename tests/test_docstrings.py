@@ -1,5 +1,6 @@
 import doctest
 import importlib
+import inspect
 import pkgutil
 
 import numpy as np
@@ -22,3 +23,9 @@ def test_examples(name, tmp_path, monkeypatch):
     for test in doctest.DocTestFinder().find(module, extraglobs={"C": C, "np": np}):
         runner.run(test)
     assert runner.failures == 0
+
+
+@pytest.mark.parametrize("kind", [C.Function, C.Variable, C.Parameter, C.Trainer, C.Value, C.io.MinibatchSource])
+def test_signatures_can_be_read(kind):
+    methods = inspect.getmembers_static(kind, inspect.isfunction)
+    assert methods and all(inspect.signature(method).parameters for _, method in methods)

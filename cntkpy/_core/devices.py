@@ -6,9 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
 class DeviceKind(IntEnum):
@@ -109,7 +107,7 @@ def resolve_device(device: DeviceDescriptor | None = None) -> DeviceDescriptor:
     return device
 
 
-def on_device(device: DeviceDescriptor | None, function: Callable[..., Result], *arguments: Any) -> Result:
+def on_device[Result](device: DeviceDescriptor | None, function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a function, with every plan that it runs on the device."""
     token = CHOSEN.set(resolve_device(device))
     try:

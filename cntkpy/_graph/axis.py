@@ -30,7 +30,7 @@ class Axis:
             self.name = f"staticAxisIdx={self._index}"
 
     @staticmethod
-    def _special(index: int, name: str) -> "Axis":
+    def _special(index: int, name: str) -> Axis:
         axis = Axis(index)
         axis.name = name
         return axis
@@ -57,42 +57,42 @@ class Axis:
         return self._index
 
     @staticmethod
-    def default_dynamic_axis() -> "Axis":
+    def default_dynamic_axis() -> Axis:
         """The sequence axis that inputs share unless they are given another."""
         return SEQUENCE_AXIS
 
     @staticmethod
-    def default_batch_axis() -> "Axis":
+    def default_batch_axis() -> Axis:
         """The axis along the samples or sequences of a minibatch."""
         return BATCH_AXIS
 
     @staticmethod
-    def all_static_axes() -> "Axis":
+    def all_static_axes() -> Axis:
         """For reductions: every axis of a sample."""
         return ALL_STATIC_AXES
 
     @staticmethod
-    def all_axes() -> "Axis":
+    def all_axes() -> Axis:
         """For reductions: every static and dynamic axis."""
         return ALL_AXES
 
     @staticmethod
-    def new_leading_axis() -> "Axis":
+    def new_leading_axis() -> Axis:
         """For `splice`: a new axis in front of a sample's own."""
         return NEW_LEADING_AXIS
 
     @staticmethod
-    def default_input_variable_dynamic_axes() -> tuple["Axis", ...]:
+    def default_input_variable_dynamic_axes() -> tuple[Axis, ...]:
         """The batch axis and the default sequence axis."""
         return BATCH_AXIS, SEQUENCE_AXIS
 
     @staticmethod
-    def unknown_dynamic_axes() -> tuple["Axis", ...]:
+    def unknown_dynamic_axes() -> tuple[Axis, ...]:
         """The dynamic axes of a placeholder, until it is replaced."""
         return UNKNOWN_AXES
 
     @staticmethod
-    def new_unique_dynamic_axis(name: str) -> "Axis":
+    def new_unique_dynamic_axis(name: str) -> Axis:
         """A sequence axis that equals no other; its name starts with `name`."""
         return Axis(f"{name}{next(_unique_numbers)}")
 

@@ -11,7 +11,7 @@ from cntkpy._graph.preparation import Preparation
 from cntkpy._graph.variables import Variable, VariableType, new_uid
 
 Shape = tuple[int, ...]
-OPERATIONS: dict[str, "Operation"] = {}
+OPERATIONS: dict[str, Operation] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Operation:
     mixes_types: bool = False
     takes_context: bool = False
     output_count: int | Callable[..., int] = 1
-    prepares: bool | Callable[["Call"], bool] = False
+    prepares: bool | Callable[[Call], bool] = False
     names_axis: bool = False
     axes_from: int | None = None
     writes: range = range(0)
@@ -80,7 +80,7 @@ class Context(NamedTuple):
     Such an operation is also lowered on stand-ins, to find its type; those effects are dropped.
     """
 
-    call: "Call"
+    call: Call
     is_training: bool
     effects: list[Any]  # IR effects that each run is to perform; append to it
     preparation: Preparation
@@ -92,7 +92,7 @@ class Body(NamedTuple):
     """The graph inside a block. It belongs to one call, whose operands its placeholders stand for."""
 
     op_name: str
-    root: "Call"
+    root: Call
     placeholders: tuple[Variable, ...]
 
 
@@ -100,9 +100,9 @@ class Output(Variable):
     """The result of a call, which holds its type and name."""
 
     kind = "Output"
-    call: "Call"
+    call: Call
 
-    def __init__(self, call: "Call", index: int) -> None:
+    def __init__(self, call: Call, index: int) -> None:
         self.call, self.index = call, index
 
     @property
@@ -165,7 +165,7 @@ class Call:
         if self.operation.name in MAKERS_OF_CYCLES:
             collect_if_grown()
 
-    def copy(self) -> "Call":
+    def copy(self) -> Call:
         """A call like this one, with its types yet to be found."""
         copy = Call(self.operation, self.operands, dict(self.attributes), self.name, self.body, len(self.types))
         copy.output_names, copy.custom_attributes = self.output_names, dict(self.custom_attributes)

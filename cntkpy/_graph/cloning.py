@@ -100,7 +100,7 @@ def replace_in_place(root: Call, substitutions: Mapping[Variable, Variable]) -> 
         call.operands = [substitutions.get(operand, operand) for operand in call.operands]
     try:
         settle_types(flow_of(root.outputs))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         for call, operands in zip(calls, before, strict=True):
             call.operands = operands
         raise

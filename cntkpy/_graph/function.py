@@ -71,7 +71,7 @@ class Function(Structure):
         self._call, self._signature, self.__doc__ = function._call, arguments, definition.__doc__
 
     @staticmethod
-    def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], "Function"]:
+    def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Function]:
         """The `Function` decorator, with the types of the parameters.
 
         >>> print(C.Function.with_signature(C.layers.typing.Tensor[3])(lambda x: -x))
@@ -80,7 +80,7 @@ class Function(Structure):
         return lambda definition: Function(Signature(*args, **kwargs)(definition))
 
     @staticmethod
-    def of_call(call: Call, is_composite: bool = True, signature: Iterable[Variable] | None = None) -> "Function":
+    def of_call(call: Call, is_composite: bool = True, signature: Iterable[Variable] | None = None) -> Function:
         """For cntkpy's own modules: the function whose root is `call`."""
         function = object.__new__(Function)
         function._call, function._is_composite = call, is_composite
@@ -95,7 +95,7 @@ class Function(Structure):
         signature = tuple(dict.fromkeys(replaced.get(x, x) for x in self._signature or ()))
         return signature if signature and all(x.is_placeholder or x.is_input for x in signature) else None
 
-    def clone(self, method: CloneMethod | str, substitutions: Mapping[Any, Any] | None = None) -> "Function":
+    def clone(self, method: CloneMethod | str, substitutions: Mapping[Any, Any] | None = None) -> Function:
         """A copy with new inputs, in which each key of `substitutions` is replaced by its value.
 
         >>> x, w = C.input_variable(1), C.parameter(1, init=3)
@@ -113,7 +113,7 @@ class Function(Structure):
         root, replaced = clone_graph(self._call, CloneMethod(method), shared | given)
         return Function.of_call(root, signature=self._signature_after(replaced))
 
-    def replace_placeholders(self, substitutions: Mapping[Any, Any]) -> "Function":
+    def replace_placeholders(self, substitutions: Mapping[Any, Any]) -> Function:
         """Replace placeholders in place, and return this function.
 
         >>> x, total = C.sequence.input_variable(1), C.placeholder()
@@ -126,7 +126,7 @@ class Function(Structure):
         self._signature = self._signature_after(replaced)
         return self
 
-    def replace_placeholder(self, substitution: Any) -> "Function":
+    def replace_placeholder(self, substitution: Any) -> Function:
         """Replace the only placeholder."""
         if len(self.placeholders) != 1:
             raise RuntimeError(f"replace_placeholder needs one placeholder; the function has {len(self.placeholders)}")
@@ -181,7 +181,7 @@ class Function(Structure):
             return Function.of_call(root, signature=passed._signature)
         return Function.of_call(root, signature=self._signature_after(replaced))
 
-    def __rshift__(self, other: Any) -> "Function":
+    def __rshift__(self, other: Any) -> Function:
         """``f >> g`` applies g to the outputs of f. A tuple of functions gets an output each, or all the only one."""
         outputs = self.outputs
         if isinstance(other, tuple):
@@ -191,7 +191,7 @@ class Function(Structure):
             result = other(*outputs)
         return Function.of_call(as_composite(result)._call, signature=self._signature)
 
-    def __lshift__(self, other: "Function") -> "Function":
+    def __lshift__(self, other: Function) -> Function:
         return other >> self
 
     def train(
@@ -258,9 +258,7 @@ class Function(Structure):
         late._formats.models.save(self, filename, format, use_external_files_to_store_parameters)
 
     @staticmethod
-    def load(
-        model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2
-    ) -> "Function":
+    def load(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
         """The same as `load_model`."""
         resolve_device(device)
         return late._formats.models.load(model, format)

@@ -68,7 +68,7 @@ class Initializer:
     filter_rank: int = UNSET_RANK
     seed: int | None = None
 
-    def seeded(self) -> "Initializer":
+    def seeded(self) -> Initializer:
         return replace(self, seed=seeds.take()) if self.seed in (None, AUTOMATIC_SEED) else self
 
     def _fans(self, shape: tuple[int, ...]) -> tuple[int, int]:

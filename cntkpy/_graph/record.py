@@ -19,6 +19,6 @@ class Record(dict[str, Any]):
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("a record cannot be changed; use updated_with")
 
-    def updated_with(self, **members: Any) -> "Record":
+    def updated_with(self, **members: Any) -> Record:
         """A copy with these members added or replaced."""
         return Record(self, **members)

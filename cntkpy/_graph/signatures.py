@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, get_origin
+from typing import Any, get_origin
 
 import numpy as np
 
@@ -10,14 +10,12 @@ from cntkpy._graph.axis import BATCH_AXIS, SEQUENCE_AXIS, UNKNOWN_AXES
 from cntkpy._graph.record import Record
 from cntkpy._graph.variables import UNKNOWN_SHAPE, Placeholder, Variable
 
-Parameter = TypeVar("Parameter")
-
 
 class DeclaredType(Record):
     """What ``Tensor[3]`` and the like give: the keywords for an `input_variable`."""
 
     @staticmethod
-    def of(variable: Variable) -> "DeclaredType":
+    def of(variable: Variable) -> DeclaredType:
         return DeclaredType({key: value for key, value in variable._type._asdict().items() if value is not None})
 
     def __call__(self) -> None:
@@ -80,7 +78,7 @@ def arguments_for(definition: Callable[..., Any]) -> tuple[Variable, ...]:
 _TYPE_NAMES = ("Tensor", "Sequence", "SequenceOver", "float", "float32", "float64")
 
 
-def match_arguments(
+def match_arguments[Parameter](
     parameters: Sequence[Parameter], names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[Parameter, Any]:
     """Pair each parameter with its positional or named argument."""

@@ -149,7 +149,7 @@ class UserFunction(Function):
         """
         raise NotImplementedError(f"{type(self).__name__} needs a backward method for a gradient to pass through it")
 
-    def clone(self, cloned_inputs: Sequence[Variable]) -> "UserFunction":  # type: ignore[override]
+    def clone(self, cloned_inputs: Sequence[Variable]) -> UserFunction:  # type: ignore[override]
         """The same operation on other inputs.
 
         It is constructed anew if the constructor takes just the inputs and `name`, and otherwise copied shallowly.
@@ -166,7 +166,7 @@ class UserFunction(Function):
         return {}
 
     @staticmethod
-    def deserialize(inputs: list[Variable], name: str, state: dict[str, Any]) -> "UserFunction":
+    def deserialize(inputs: list[Variable], name: str, state: dict[str, Any]) -> UserFunction:
         """The function that a model file describes."""
         raise NotImplementedError("a user function needs a static deserialize method to be loaded")
 

@@ -60,13 +60,13 @@ class Primitive:
     result_type: Callable[..., Type]
     gradient: Callable[..., Sequence[Any]] | None = None
     kernel: str = ""
-    kernel_options: Callable[["Node"], Sequence[int]] = lambda node: ()
-    scratch: Callable[["Node"], Type | None] = lambda node: None
+    kernel_options: Callable[[Node], Sequence[int]] = lambda node: ()
+    scratch: Callable[[Node], Type | None] = lambda node: None
     strided: tuple[int, ...] = ()
     whole: tuple[int, ...] = ()
     is_effect: bool = False
 
-    def __call__(self, *inputs: "Node", **options: Any) -> "Node":
+    def __call__(self, *inputs: Node, **options: Any) -> Node:
         return Node(self, inputs, options, self.result_type(*inputs, **options))
 
 
@@ -77,9 +77,9 @@ class Node:
     """One application of a primitive. It is younger than its inputs, the source of a delay aside."""
 
     __slots__ = ("inputs", "op", "options", "origin", "serial", "type")
-    apply: ClassVar[Callable[..., "Node"]]  # `elementwise`, which is built on this class
+    apply: ClassVar[Callable[..., Node]]  # `elementwise`, which is built on this class
 
-    def __init__(self, op: Primitive, inputs: tuple["Node", ...], options: dict[str, Any], type: Type) -> None:
+    def __init__(self, op: Primitive, inputs: tuple[Node, ...], options: dict[str, Any], type: Type) -> None:
         self.op, self.inputs, self.options, self.type = op, inputs, options, type
         self.serial: float = next(_serials)
         self.origin: tuple[str, bool] | None = None  # for timing: the uid of the user's call; whether its gradient
@@ -103,22 +103,22 @@ class Node:
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.shape} {self.rows or ''}>"
 
-    def __neg__(self) -> "Node":
+    def __neg__(self) -> Node:
         return Node.apply("negate", self)
 
-    def __add__(self, other: "Node | float") -> "Node":
+    def __add__(self, other: Node | float) -> Node:
         return Node.apply("sum", self, other)
 
-    def __sub__(self, other: "Node | float") -> "Node":
+    def __sub__(self, other: Node | float) -> Node:
         return Node.apply("difference", self, other)
 
-    def __rsub__(self, other: float) -> "Node":
+    def __rsub__(self, other: float) -> Node:
         return Node.apply("difference", other, self)
 
-    def __mul__(self, other: "Node | float") -> "Node":
+    def __mul__(self, other: Node | float) -> Node:
         return Node.apply("elementwise_product", self, other)
 
-    def __truediv__(self, other: "Node | float") -> "Node":
+    def __truediv__(self, other: Node | float) -> Node:
         return Node.apply("elementwise_quotient", self, other)
 
     __radd__ = __add__

@@ -14,11 +14,9 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-
-Result = TypeVar("Result")
 
 # A waiting worker spins, then yields, then sleeps. A yield that lasts CROWDED_SECONDS has let something else run.
 SPIN_SECONDS, PATIENT_SECONDS, LONGEST_NAP_SECONDS, CROWDED_SECONDS = 2e-5, 0.02, 2e-3, 1e-3
@@ -87,7 +85,7 @@ class Group:
             neighbours.Free()
             self.hosts = self.gathered(platform.node())
 
-    def subgroup(self, ranks: Sequence[int]) -> "Group":
+    def subgroup(self, ranks: Sequence[int]) -> Group:
         """Only the members call this."""
         return Group(self.comm.Create_group(self.comm.group.Incl(ranks)) if len(ranks) > 1 else None)
 
@@ -128,15 +126,15 @@ class Group:
     def _pool_nothing(self, table: np.ndarray) -> None:
         self.add_in_place(np.zeros(int(table[:, 0].max())))
 
-    def gathered(self, value: Result) -> list[Result]:
+    def gathered[Result](self, value: Result) -> list[Result]:
         """Each worker's value. Like `shared`, this follows a meeting."""
         return [value] if self.size == 1 else self._objects.allgather(value)
 
-    def shared(self, value: Result, root: int = 0) -> Result:
+    def shared[Result](self, value: Result, root: int = 0) -> Result:
         """The value of one worker."""
         return value if self.size == 1 else self._objects.bcast(value, root)
 
-    def on_main(self, purpose: str, work: Callable[[], Result]) -> Result:
+    def on_main[Result](self, purpose: str, work: Callable[[], Result]) -> Result:
         """Have worker 0 do something. All get its result, or its error."""
         if self.size == 1:
             return work()

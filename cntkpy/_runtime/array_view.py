@@ -45,7 +45,7 @@ class NDArrayView:
         self.shape = self.contents.shape
 
     @staticmethod
-    def _holding(contents: Any, shape: tuple[int, ...], read_only: bool = False) -> "NDArrayView":
+    def _holding(contents: Any, shape: tuple[int, ...], read_only: bool = False) -> NDArrayView:
         view = NDArrayView.__new__(NDArrayView)
         view.contents, view.shape, view.is_read_only = contents, shape, bool(read_only)
         return view
@@ -53,7 +53,7 @@ class NDArrayView:
     @staticmethod
     def from_dense(
         np_array: np.ndarray, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
-    ) -> "NDArrayView":
+    ) -> NDArrayView:
         """A copy of the array; with `borrow`, its own memory if that is contiguous and of a float type."""
         if not isinstance(np_array, np.ndarray) and is_on_gpu(np_array):
             view = contiguous_view(TensorView(np_array), copies=not borrow)
@@ -70,7 +70,7 @@ class NDArrayView:
         read_only: bool = False,
         borrow: bool = False,
         shape: Sequence[int] | None = None,
-    ) -> "NDArrayView":
+    ) -> NDArrayView:
         """From any sparse matrix. `shape` may split its rows over several axes."""
         resolve_device(device)
         if not sp.issparse(csr_array):
@@ -85,14 +85,14 @@ class NDArrayView:
     @staticmethod
     def from_data(
         data: Any, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
-    ) -> "NDArrayView":
+    ) -> NDArrayView:
         """From a dense array, a sparse matrix or a view."""
         if isinstance(data, NDArrayView):
             return data
         return (NDArrayView.from_csr if sp.issparse(data) else NDArrayView.from_dense)(data, device, read_only, borrow)
 
     @staticmethod
-    def from_samples(samples: Samples, shape: tuple[int, ...]) -> "NDArrayView":
+    def from_samples(samples: Samples, shape: tuple[int, ...]) -> NDArrayView:
         """The samples, padded to `shape`."""
         if isinstance(samples, Resident) and prod(shape) == prod(samples.view.shape):
             return NDArrayView._holding(TensorView(samples.view, shape), shape)
@@ -146,7 +146,7 @@ class NDArrayView:
 
     to_ndarray = asarray
 
-    def as_shape(self, shape: Any) -> "NDArrayView":
+    def as_shape(self, shape: Any) -> NDArrayView:
         """The same elements in another shape."""
         sizes = _sizes(shape)
         if prod(sizes) != prod(self.shape) or min(sizes, default=0) < 0:
@@ -157,7 +157,7 @@ class NDArrayView:
             return NDArrayView._holding(self.contents.reshape(sizes), sizes, self.is_read_only)
         return NDArrayView._holding(self.contents.reshape(-1, prod(sizes[-1:])).tocsr(), sizes, self.is_read_only)
 
-    def slice_view(self, start_offset: Sequence[int], extent: Sequence[int], read_only: bool = True) -> "NDArrayView":
+    def slice_view(self, start_offset: Sequence[int], extent: Sequence[int], read_only: bool = True) -> NDArrayView:
         """The part of shape `extent` from `start_offset`. If `extent` has fewer axes, the first ones are dropped."""
         starts, kept = _sizes(start_offset), _sizes(extent)
         sizes = (1,) * (len(self.shape) - len(kept)) + kept

@@ -51,7 +51,7 @@ class SparseRows(NamedTuple):
         np.add.at(array, np.arange(0, len(array), width).repeat(counts) + indices, data)
         return array.reshape(-1, width)
 
-    def astype(self, dtype: DTypeLike) -> "SparseRows":
+    def astype(self, dtype: DTypeLike) -> SparseRows:
         return self if self.data.dtype == dtype else self._replace(data=self.data.astype(dtype))
 
 

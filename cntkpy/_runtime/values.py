@@ -62,7 +62,7 @@ class Value:
         seq_starts: Sequence[bool] | None = None,
         device: DeviceDescriptor | None = None,
         read_only: bool = False,
-    ) -> "Value":
+    ) -> Value:
         """The value that `data` is when fed to `var`."""
         if isinstance(data, list) and data and var.dynamic_axes:
             # As in CNTK, each item is a sequence, if only of one sample.
@@ -79,7 +79,7 @@ class Value:
         return value
 
     @staticmethod
-    def one_hot(batch: Any, num_classes: Any, dtype: Any = None, device: DeviceDescriptor | None = None) -> "Value":
+    def one_hot(batch: Any, num_classes: Any, dtype: Any = None, device: DeviceDescriptor | None = None) -> Value:
         """Sparse one-hot samples from a list of class numbers, or from one such list for each sequence.
 
         >>> C.Value.one_hot([2, 0], 3).asarray().toarray().tolist()

@@ -16,4 +16,5 @@ def counted(count: int, thing: str) -> str:
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, *([printable(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join([title, *(f"  {'  '.join(map(str.ljust, line, widths))}".rstrip() for line in lines)]) + "\n"
+    aligned = ("  ".join(map(str.ljust, line, widths, strict=True)) for line in lines)
+    return "\n".join([title, *(f"  {line}".rstrip() for line in aligned)]) + "\n"

@@ -48,7 +48,7 @@ class Network:
     operations: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: Node) -> "Network":
+    def of(cls, model: Node) -> Network:
         """A Function's nodes, by name and uid. Its outputs hide other nodes of the same name."""
         function = combine(variables_in([model]))
         names: dict[str, list[Variable]] = {}
@@ -64,7 +64,7 @@ class Network:
         outline = model.custom_attributes.get(OUTLINE) if isinstance(model, Function) else None
         return network if outline is None else network._with_outline(outline)
 
-    def _with_outline(self, outline: Any) -> "Network":
+    def _with_outline(self, outline: Any) -> Network:
         try:
             # An input that nothing uses is not in the file.
             groups: Any = {group: tuple(self[name] for name in outline[group] if name in self) for group in GROUPS}
@@ -123,7 +123,7 @@ class Network:
         """
         precompute(self.statistics, data, input_map, minibatch_size)
 
-    def copied(self, others: Sequence[Variable]) -> tuple["Network", list[Variable]]:
+    def copied(self, others: Sequence[Variable]) -> tuple[Network, list[Variable]]:
         """The network on a copy of its graph with the same leaves, and what stands for `others` there."""
         old = combine([*others, *self.variables])
         new = dict(zip(old.outputs, old.clone("share", {x: x for x in old.arguments}).outputs, strict=True))

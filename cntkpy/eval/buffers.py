@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,12 +12,10 @@ from cntkpy._runtime.conversion import numeric_array
 from cntkpy._runtime.samples import SparseRows
 from cntkpy.eval.schema import SparseBuffer, VariableLayout, VariableSchema
 
-_Result = TypeVar("_Result")
 
-
-def _for_each(
-    role: str, schema: VariableSchema, buffers: Sequence[Any], check: Callable[[VariableLayout, Any], _Result]
-) -> list[_Result]:
+def _for_each[Result](
+    role: str, schema: VariableSchema, buffers: Sequence[Any], check: Callable[[VariableLayout, Any], Result]
+) -> list[Result]:
     results = []
     for layout, buffer in zip(schema, buffers, strict=True):
         try:

@@ -169,4 +169,6 @@ class ModelEvaluator:
             check_room(layout, buffer, result.size)
         stream.state = state
         program.remember(inputs, variant, bindings, state)
-        return [result.reshape(-1) for result in results] if outputs is None else list(map(fill, outputs, results))
+        if outputs is None:
+            return [result.reshape(-1) for result in results]
+        return list(map(fill, outputs, results, strict=True))

@@ -36,7 +36,7 @@ class VariableLayout(NamedTuple):
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, variable: Variable) -> "VariableLayout":
+    def of(cls, variable: Variable) -> VariableLayout:
         """The layout of a variable; one without a name goes by its uid."""
         size = prod(variable.shape) if min(variable.shape, default=1) > 0 else None
         return cls(variable.name or variable.uid, np.dtype(variable.dtype), variable.is_sparse, size, variable.shape)

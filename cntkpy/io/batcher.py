@@ -245,7 +245,7 @@ class Batcher:
 
     def _without_dropped(self, batch: Batch, sweep_end: bool) -> Batch:
         streams, sequences, _, pieces = batch
-        kept = np.all([samples.lengths for samples in streams], axis=0)  # type: ignore[arg-type]
+        kept = np.logical_and.reduce(np.array([samples.lengths for samples in streams]))
         streams = streams if kept.all() else [kept_sequences(samples, kept) for samples in streams]
         if pieces is not None:
             pieces = Pieces(*(column[kept] for column in pieces))

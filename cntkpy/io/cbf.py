@@ -41,7 +41,7 @@ class CBFDeserializer(Deserializer):
         super().__init__(file=os.fspath(filename))
         self.names = {each.get("stream_alias") or name: name for name, each in named_definitions(streams).items()}
 
-    def open(self, options: ReadOptions) -> "BinaryCorpus":
+    def open(self, options: ReadOptions) -> BinaryCorpus:
         return BinaryCorpus(self, options)
 
 
@@ -75,7 +75,7 @@ def _read_header(file: DataFile) -> tuple[list[StreamInformation], np.ndarray, i
             if storage > 1 or kind >= len(TYPES) or not 0 < dim <= MAX_SPARSE_WIDTH:
                 raise _damaged(file, f"stream {name!r} has storage {storage}, type {kind} and dimension {dim}")
             streams.append(StreamInformation(name, number, "sparse" if storage else "dense", TYPES[kind], dim))
-    except (struct.error, UnicodeDecodeError):
+    except struct.error, UnicodeDecodeError:
         raise _damaged(file, f"its header does not describe {stream_count} streams") from None
     if not streams or len(header) - at != chunk_count * CHUNK_ENTRY.itemsize:
         raise _damaged(file, f"its header does not hold {stream_count} streams and {chunk_count} chunks")

@@ -96,7 +96,7 @@ class CBFWriter:
     def _write_columns(self, columns: Sequence[Column], sizes: np.ndarray) -> None:
         if self._file.closed:
             raise ValueError(f"the writer of {self._path} is closed")
-        parts = [_counts(sizes), *map(_encoded, columns, self._streams)]
+        parts = [_counts(sizes), *map(_encoded, columns, self._streams, strict=True)]
         offsets = 4 * np.sum([part.starts for part in parts], axis=0)
         if np.diff(offsets).max(initial=0) > MAX_CHUNK_BYTES:
             raise ValueError(f"a sequence can have at most {MAX_CHUNK_BYTES} bytes")

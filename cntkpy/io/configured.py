@@ -21,7 +21,7 @@ def data_errors() -> Iterator[None]:
     """The file parsers, which know nothing of readers, raise plain value errors."""
     try:
         yield
-    except (ConfigError, DataError):
+    except ConfigError, DataError:
         raise
     except ValueError as error:
         raise DataError(str(error)) from None

@@ -66,7 +66,7 @@ class CTFDeserializer(Deserializer):
             for number, (name, each) in enumerate(self.definitions.items())
         ]
 
-    def open(self, options: ReadOptions) -> "TextCorpus":
+    def open(self, options: ReadOptions) -> TextCorpus:
         return TextCorpus(self, options)
 
 

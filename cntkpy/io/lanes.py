@@ -62,7 +62,7 @@ class Lanes:
         for lane, sequence, step, ends_sweep in rows:
             try:
                 size = self._timeline.corpus.size_of(int(sequence))
-            except (IndexError, OverflowError):
+            except IndexError, OverflowError:
                 size = 0
             if sequence < 0 or not 0 <= step < size:
                 raise ValueError(f"the checkpoint is of other data: there is no step {step} in sequence {sequence}")

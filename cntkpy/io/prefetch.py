@@ -11,17 +11,15 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from cntkpy._core.cores import usable_cores
-
-Result = TypeVar("Result")
 
 MAX_THREADS = 8
 EXIT_WAIT_SECONDS = 10
 
 
-class Task(Generic[Result]):
+class Task[Result]:
     """Starts `function(*arguments)` in the background. Dropping the task cancels it."""
 
     def __init__(self, function: Callable[..., Result], *arguments: Any) -> None:

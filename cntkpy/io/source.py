@@ -143,7 +143,7 @@ class MinibatchSource(Source):
         if input_map:
             try:
                 numbers = [self._numbers[info.name] for info in input_map.values()]
-            except (KeyError, AttributeError):
+            except KeyError, AttributeError:
                 found = list(input_map.values())
                 raise ValueError(f"input_map must map to this source's streams {self._infos}, not {found}") from None
         batch = self._batcher.next(size, workers, rank)

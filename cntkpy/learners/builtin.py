@@ -41,7 +41,7 @@ class Rule:
 
     update: Update
     state_count: int = 0
-    settings: Callable[["BuiltinLearner", int], dict[str, float]] = lambda learner, samples: {}
+    settings: Callable[[BuiltinLearner, int], dict[str, float]] = lambda learner, samples: {}
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
     row_update: Update | None = None
     idle_decay: float | None = None

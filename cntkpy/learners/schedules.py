@@ -63,7 +63,7 @@ class Schedule:
         stage = bisect_right(self.ends, samples)
         return self.ends[stage] if self.epoch_size and stage < len(self.ends) - 1 else math.inf
 
-    def starting_at(self, samples: int, sweeps: int) -> "Schedule":
+    def starting_at(self, samples: int, sweeps: int) -> Schedule:
         return replace(self, ends=[end + (samples if self.epoch_size else sweeps) for end in self.ends])
 
     def serialize(self) -> dict[str, Any]:
@@ -77,7 +77,7 @@ class Schedule:
         }
 
     @staticmethod
-    def deserialize(saved: Mapping[str, Any]) -> "Schedule":
+    def deserialize(saved: Mapping[str, Any]) -> Schedule:
         ends, values = zip(*sorted((int(end), float(value)) for end, value in saved["schedule"].items()), strict=True)
         # Before CNTK 2.2 there was a unit instead: 0 for a sample, 1 for a minibatch.
         size = saved["ref_mb_size"] if "ref_mb_size" in saved else 1 - int(saved["unit"])

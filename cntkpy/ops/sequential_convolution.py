@@ -53,7 +53,7 @@ def _convolve_steps(context: Context, weights: ir.Node, x: ir.Node, **attributes
     if x.type.sparse and weights.shape[1:] == (*x.shape, size) and weights.rows is None:
         tables = [ir.transpose(ir.reshape(ir.slice_axis(weights, 2, tap, 1), weights.shape[:2])) for tap in range(size)]
         inputs = [steps(range(tap, tap + 1)) for tap in range(0, reach, dilation)]
-        return ir.reshape(reduce(operator.add, map(ir.sparse_product, inputs, tables)), weights.shape[:1])
+        return ir.reshape(reduce(operator.add, map(ir.sparse_product, inputs, tables, strict=True)), weights.shape[:1])
     whole = (1, 1, False, 0, 0)
     columns = zip(whole, whole, *others, strict=True)
     static = dict(zip(("strides", "dilation", "auto_padding", "lower_pad", "upper_pad"), columns, strict=True))

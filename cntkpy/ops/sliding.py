@@ -48,7 +48,7 @@ class Settings(NamedTuple):
             raise ValueError(f"an operand of {rank} axes needs a kernel of as many, or one more for the filters")
         return kernel
 
-    def spelt_out(self, weights: Shape, rank: int) -> "Settings":
+    def spelt_out(self, weights: Shape, rank: int) -> Settings:
         """With the kernel's shape, and an entry for every axis."""
         names = ("strides", "dilation", "sharing", "auto_padding", "lower_pad", "upper_pad")
         listed: dict[str, Any] = {name: per_axis(getattr(self, name), rank, rank, 0) for name in names}

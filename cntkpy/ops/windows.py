@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from cntkpy._graph.calls import Shape
 from cntkpy._ir.convolution import PLACED, Window, Windows
 
 MAX_WINDOW_SETTING = 2**24
-Item = TypeVar("Item")
 
 
 def as_sizes(what: str, sizes: Any) -> Shape:
@@ -29,7 +28,7 @@ def as_flags(flags: Any) -> tuple[bool, ...]:
     return tuple(map(bool, flags if np.iterable(flags) else [flags]))
 
 
-def per_axis(values: Sequence[Item], window_rank: int, rank: int, default: Item) -> tuple[Item, ...]:
+def per_axis[Item](values: Sequence[Item], window_rank: int, rank: int, default: Item) -> tuple[Item, ...]:
     """Settings are for the last axes. The first is repeated over the rest of the window; others get the default."""
     if len(values) > rank:
         raise ValueError(f"{tuple(values)} has more entries than the operand has axes ({rank})")

@@ -93,7 +93,7 @@ class Communicator:
             raise ValueError(f"expected some of the workers {self._ranks}, not {list(ranks)}")
         return sorted(ranks)
 
-    def sub_group(self, workers: Workers) -> "Communicator | None":
+    def sub_group(self, workers: Workers) -> Communicator | None:
         """The communicator of some workers, given as descriptors or ranks. The others get None, and need not ask."""
         ranks = self._ranks_of(workers)
         if self.rank() not in ranks:

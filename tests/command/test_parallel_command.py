@@ -94,7 +94,7 @@ def test_two_workers(command):
     status, log = launch(*arguments, f"command = {':'.join(BLOCKS)}")
     assert status == 0 and log.count("Finished Epoch[ 3 of 3]: [Training]") == log.count("[Training]") == len(BLOCKS)
     for name, weights in unbroken.items():
-        assert all(map(np.array_equal, weights, weights_in(f"{name}/net"))), name
+        assert all(map(np.array_equal, weights, weights_in(f"{name}/net"), strict=True)), name
 
 
 @needs_mpi

@@ -103,7 +103,7 @@ CASES = [
 def test_training_with_changing_sizes(gpu, case):
     found = trained(*case, [gpu])
     assert_close(found, trained(*case, [C.cpu()]))
-    assert all(map(np.array_equal, found, trained(*case, [gpu])))
+    assert all(map(np.array_equal, found, trained(*case, [gpu]), strict=True))
 
 
 def test_tables_and_minibatches_larger_than_a_block(gpu):
@@ -201,7 +201,7 @@ def test_refused_data_changes_no_parameter(gpu):
             words[1].indices[0] = wrong
             with pytest.raises(ValueError, match=f"sparse index or offset {wrong} is out of range"):
                 trainer.train_minibatch(data)
-        assert all(map(np.array_equal, before, values(trainer)))
+        assert all(map(np.array_equal, before, values(trainer), strict=True))
         words[1].indices[0] = kept
         assert trainer.train_minibatch(data)
 
@@ -303,7 +303,7 @@ def test_out_of_memory_leaves_the_process_usable(simulated_gpu):
     with stand_in.memory_limit(stand_in.memory_used() + 2**21):
         with pytest.raises(MemoryError, match=r"GPU 0 has no room for [\d.]+ MiB more"):
             trainer.train_minibatch(dense_data(trainer, 1000))
-        assert all(map(np.array_equal, before, values(trainer)))
+        assert all(map(np.array_equal, before, values(trainer), strict=True))
         # What the pool keeps of this must make way.
         C.TensorView(np.zeros(2**18 + 2**17, np.float32))
         assert trainer.train_minibatch(dense_data(trainer, 50))
@@ -355,7 +355,7 @@ def test_a_failure_while_recording_a_graph(simulated_gpu):
     with pytest.raises(RuntimeError, match="cuLaunchKernel failed"):
         trainer.train_minibatch(data)
     stand_in.complaints()
-    assert all(map(np.array_equal, before, values(trainer)))
+    assert all(map(np.array_equal, before, values(trainer), strict=True))
     assert trainer.train_minibatch(data)
 
 
@@ -378,7 +378,7 @@ def test_saving_and_checkpoints(gpu, tmp_path):
         trainer.train_minibatch(dense_data(trainer, 5), device=gpu)
     second.model.save(tmp_path / "model")
     saved = [parameter.value for parameter in C.load_model(tmp_path / "model", gpu).parameters]
-    assert all(map(np.array_equal, values(first), saved))
+    assert all(map(np.array_equal, values(first), saved, strict=True))
     assert first.test_minibatch(dense_data(first, 5), gpu) == pytest.approx(first.test_minibatch(dense_data(first, 5)))
 
 

@@ -141,7 +141,7 @@ def test_a_file_passes_only_if_the_reader_takes_it(tmp_path, capsys, words):
     kinds = {name: io.StreamDef(shape=int(row[1]), is_sparse=row[0] == "sparse") for name, row in streams.items()}
     try:
         io.MinibatchSource(io.CTFDeserializer(path, kinds), randomize=False, max_sweeps=1).next_minibatch(100)
-    except (io.DataError, io.DataWarning):
+    except io.DataError, io.DataWarning:
         assert status == 1
     else:
         assert status == 0

@@ -21,7 +21,7 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or CHECKS:
         try:
             failure = CHECKS[name]()
-        except (Exception, pytest.fail.Exception):
+        except Exception, pytest.fail.Exception:
             failure = traceback.format_exc()
         with open(folder / f"outcomes-{workers}-{rank}", "a") as file:
             print(json.dumps([name, failure]), file=file)

@@ -37,7 +37,7 @@ def test_mistaken_types():
 @pytest.mark.parametrize("decorate", [C.Function, C.BlockFunction("Both", "")])
 def test_arguments_keep_their_declared_order(decorate):
     @decorate
-    def both(a: Tensor[1], b: "Tensor[1]"):
+    def both(a: Tensor[1], b: Tensor[1]):
         return b - a, b * a
 
     for f in (

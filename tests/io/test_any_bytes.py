@@ -175,7 +175,7 @@ def expected_from(reader, content):
     try:
         with np.errstate(all="ignore"):
             return reader(content)
-    except (Refused, struct.error):
+    except Refused, struct.error:
         return None
 
 

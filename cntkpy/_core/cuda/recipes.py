@@ -59,10 +59,10 @@ class Pointer:
         name = self.ctype.removeprefix("const ")
         return self.real_bytes if name == "real" else _BYTES[name]
 
-    def __add__(self, elements: Number) -> "Pointer":
+    def __add__(self, elements: Number) -> Pointer:
         return Pointer(self.address + elements * self.itemsize, self.ctype, self.real_bytes)
 
-    def cast(self, ctype: str) -> "Pointer":
+    def cast(self, ctype: str) -> Pointer:
         return Pointer(self.address, ctype, self.real_bytes)
 
 
@@ -99,7 +99,7 @@ class Call:
     """One instruction. `alpha` and `beta` are those of abi.Call; in a plan they are always 1 and 0."""
 
     def __init__(
-        self, dtype: np.dtype, operands: Sequence[Tensor], options: Sequence[int], refusing: list["Call"]
+        self, dtype: np.dtype, operands: Sequence[Tensor], options: Sequence[int], refusing: list[Call]
     ) -> None:
         """`refusing` collects the calls of one plan that ask for a fault."""
         self.dtype, self.operands, self.options, self._refusing = dtype, tuple(operands), tuple(options), refusing
@@ -127,7 +127,7 @@ class Action(NamedTuple):
     code: str  # one of sizes.CODES, or "all" for just the body
     values: Sequence[Argument] = ()
     kernel: tuple[str, str] | None = None  # its name, and its source without the prelude
-    body: Sequence["Action"] = ()
+    body: Sequence[Action] = ()
 
 
 class Matrix(NamedTuple):

@@ -28,7 +28,7 @@ class Size:
 
     __slots__ = ("code", "operands")
 
-    def __init__(self, code: str, *operands: "Number") -> None:
+    def __init__(self, code: str, *operands: Number) -> None:
         self.code, self.operands = code, operands
 
     @property
@@ -38,28 +38,28 @@ class Size:
     def __bool__(self) -> NoReturn:
         raise TypeError("a Size is not known until the plan runs")
 
-    def __add__(self, other: "Number") -> "Number":
+    def __add__(self, other: Number) -> Number:
         return _formula("add", self, other)
 
-    def __sub__(self, other: "Number") -> "Number":
+    def __sub__(self, other: Number) -> Number:
         return _formula("subtract", self, other)
 
-    def __rsub__(self, other: int) -> "Number":
+    def __rsub__(self, other: int) -> Number:
         return _formula("subtract", other, self)
 
-    def __mul__(self, other: "Number") -> "Number":
+    def __mul__(self, other: Number) -> Number:
         return _formula("multiply", self, other)
 
-    def __floordiv__(self, other: "Number") -> "Number":
+    def __floordiv__(self, other: Number) -> Number:
         return _formula("divide", self, other)
 
-    def __rfloordiv__(self, other: int) -> "Number":
+    def __rfloordiv__(self, other: int) -> Number:
         return _formula("divide", other, self)
 
-    def __mod__(self, other: "Number") -> "Number":
+    def __mod__(self, other: Number) -> Number:
         return _formula("remainder", self, other)
 
-    def __rmod__(self, other: int) -> "Number":
+    def __rmod__(self, other: int) -> Number:
         return _formula("remainder", other, self)
 
     __radd__ = __add__

@@ -35,7 +35,7 @@ class Value:
         scope: The block from which it was asked for. Read as a block, it inherits from there.
     """
 
-    def __init__(self, name: str, parts: Sequence[Text], scope: "Config") -> None:
+    def __init__(self, name: str, parts: Sequence[Text], scope: Config) -> None:
         self.name, self.parts, self.scope = name, parts, scope
 
     @property
@@ -98,7 +98,7 @@ class Value:
                 return choice
         raise self._unexpected("one of " + ", ".join(choices))
 
-    def as_array(self, separator: str = ":") -> list["Value"]:
+    def as_array(self, separator: str = ":") -> list[Value]:
         """The items of ``a:b*3:c``."""
         items: list[Value] = []
         for text in (item for part in self.parts for item in split_items(part, separator)):
@@ -114,7 +114,7 @@ class Value:
             items += [Value(name, [unquote(text)], self.scope)] * count
         return items
 
-    def as_schedule(self) -> "Schedule":
+    def as_schedule(self) -> Schedule:
         items = self.as_array()
         if not items:
             raise self._unexpected("at least one item")
@@ -124,12 +124,12 @@ class Value:
         """A block's statements as they were written, in order, for a language other than ``key = value``."""
         return [statement for part in self.parts for statement in split_statements(part)]
 
-    def as_block(self) -> "Config":
+    def as_block(self) -> Config:
         if not is_group(self.parts[0]) and "=" not in self.parts[0].string:
             raise self._unexpected("a block in brackets")
         return Config(self.statements(), self.name, self.location, self.scope)
 
-    def as_blocks(self) -> list["Config"]:
+    def as_blocks(self) -> list[Config]:
         """The blocks of ``([...]:[...])``. A single block needs no brackets around it."""
         items = list(split_items(self.parts[0]))
         return [item.as_block() for item in self.as_array()] if all(map(is_group, items)) else [self.as_block()]
@@ -154,7 +154,7 @@ class Schedule:
 class _PythonValue(Value):
     """A value from a dictionary, or a built-in default. Its strings are taken as they are."""
 
-    def __init__(self, name: str, content: Any, scope: "Config") -> None:
+    def __init__(self, name: str, content: Any, scope: Config) -> None:
         string = os.fspath(content) if isinstance(content, os.PathLike) else str(content)
         super().__init__(name, [Text.at(string, _FROM_PYTHON)], scope)
         self.content = content
@@ -171,14 +171,14 @@ class _PythonValue(Value):
             return [_PythonValue(f"{self.name}[{i}]", item, self.scope) for i, item in enumerate(self.content)]
         return super().as_array(separator) if isinstance(self.content, str) else [self]
 
-    def as_block(self) -> "Config":
+    def as_block(self) -> Config:
         if isinstance(self.content, Mapping):
             return Config.from_dict(self.content, self.name, self.scope)
         if isinstance(self.content, str):
             return super().as_block()
         raise self._unexpected("a dictionary")
 
-    def as_blocks(self) -> list["Config"]:
+    def as_blocks(self) -> list[Config]:
         return super().as_blocks() if isinstance(self.content, str) else [item.as_block() for item in self.as_array()]
 
 
@@ -191,9 +191,7 @@ class Config:
     ('data/train.txt', 2, True)
     """
 
-    def __init__(
-        self, statements: Iterable[Text], name: str, location: Location, parent: "Config | None" = None
-    ) -> None:
+    def __init__(self, statements: Iterable[Text], name: str, location: Location, parent: Config | None = None) -> None:
         self.name, self.location, self.parent = name, location, parent
         self._keys: dict[str, str] = {}
         self._texts: dict[str, list[Text]] = {}
@@ -218,26 +216,26 @@ class Config:
             self._texts[folded] = [unquote(text)]
 
     @classmethod
-    def from_text(cls, text: Text, parent: "Config | None" = None) -> "Config":
+    def from_text(cls, text: Text, parent: Config | None = None) -> Config:
         """With a `parent`, `$name$` is replaced from there, as in any inner block."""
         text = text if parent is None else parent.expand(text)
         return cls(split_statements(text), "", Location(text.location().file), parent)
 
     @classmethod
-    def from_string(cls, string: str, name: str = "config text") -> "Config":
+    def from_string(cls, string: str, name: str = "config text") -> Config:
         return cls.from_text(source_from_string(string, name))
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> "Config":
+    def from_file(cls, path: str | os.PathLike[str]) -> Config:
         return cls.from_text(source_from_file(path))
 
     @classmethod
-    def from_arguments(cls, arguments: Iterable[str]) -> "Config":
+    def from_arguments(cls, arguments: Iterable[str]) -> Config:
         """From a command line without the program's name. ``currentDirectory=`` changes the directory at once."""
         return cls.from_text(source_from_arguments(arguments))
 
     @classmethod
-    def from_dict(cls, entries: Mapping[str, Any], name: str = "", parent: "Config | None" = None) -> "Config":
+    def from_dict(cls, entries: Mapping[str, Any], name: str = "", parent: Config | None = None) -> Config:
         """Dictionaries are blocks, lists are arrays, and None is `default`."""
         config = cls((), name, _FROM_PYTHON, parent)
         for key, content in entries.items():
@@ -248,7 +246,7 @@ class Config:
         return config
 
     @classmethod
-    def of(cls, source: "Config | str | os.PathLike[str] | Mapping[str, Any]") -> "Config":
+    def of(cls, source: Config | str | os.PathLike[str] | Mapping[str, Any]) -> Config:
         """From whatever a user passes as a config: text, a path or a dictionary. A string without `=` is a path."""
         if isinstance(source, Config):
             return source
@@ -281,13 +279,13 @@ class Config:
     def _path(self, key: str) -> str:
         return f"{self.name}.{key}" if self.name else key
 
-    def _owner(self, folded: str) -> "Config | None":
+    def _owner(self, folded: str) -> Config | None:
         block: Config | None = self
         while block is not None and folded not in block._keys:
             block = block.parent
         return block
 
-    def _value(self, folded: str, scope: "Config", chain: tuple[str, ...] = ()) -> Value:
+    def _value(self, folded: str, scope: Config, chain: tuple[str, ...] = ()) -> Value:
         name = self._path(self._keys[folded])
         if folded in self._objects:
             return _PythonValue(name, self._objects[folded], scope)
@@ -316,7 +314,7 @@ class Config:
             raise self.error(f"{key} is required and has no default" if key in self else f"{key} is missing")
         return value
 
-    def blocks(self) -> Iterator[tuple[str, "Config"]]:
+    def blocks(self) -> Iterator[tuple[str, Config]]:
         """Those of the block's own keys that hold blocks."""
         for key in self:
             if (value := self.find(key)) and value.is_block:

@@ -39,12 +39,12 @@ class Text:
     origins: Sequence[Location]
 
     @classmethod
-    def at(cls, string: str, location: Location) -> "Text":
+    def at(cls, string: str, location: Location) -> Text:
         """A string that is all attributed to one place."""
         return cls(string, [location] * (string.count("\n") + 1))
 
     @classmethod
-    def join(cls, texts: Iterable["Text"]) -> "Text":
+    def join(cls, texts: Iterable[Text]) -> Text:
         """One or more texts, each starting a line."""
         parts = list(texts)
         return cls("\n".join(part.string for part in parts), [origin for part in parts for origin in part.origins])
@@ -63,10 +63,10 @@ class Text:
     def error(self, message: str, offset: int = 0) -> ConfigError:
         return ConfigError(self.location(offset), message)
 
-    def slice(self, start: int, stop: int) -> "Text":
+    def slice(self, start: int, stop: int) -> Text:
         return Text(self.string[start:stop], self.origins[self._line(start) : self._line(max(start, stop)) + 1])
 
-    def trimmed(self, start: int, stop: int) -> "Text":
+    def trimmed(self, start: int, stop: int) -> Text:
         """A slice without the white space around it."""
         part = self.string[start:stop].rstrip()
         stop = start + len(part)

@@ -23,6 +23,7 @@ def _filter(distances: np.ndarray, taps: int) -> np.ndarray:
 def _table(source: int, target: int, taps: int, for_bytes: bool) -> tuple[np.ndarray, np.ndarray]:
     """For each output pixel along one axis: the first input pixel that it mixes, and the weights."""
     step = 1 / (target / source)
+    firsts: np.ndarray
     if taps == 1:
         firsts, weights = np.floor(np.arange(target) * step), np.ones((target, 1))
     else:

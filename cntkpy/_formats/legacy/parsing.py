@@ -48,7 +48,7 @@ class Node:
     name: str
     dtype: Any
     payload: Payload
-    inputs: list["Node"] = field(default_factory=list)
+    inputs: list[Node] = field(default_factory=list)
     is_root: bool = False  # tagged as a criterion, a metric or an output; or a statistic
     places: dict[str, int] = field(default_factory=dict)  # in the groups that it belongs to
 

@@ -20,6 +20,6 @@ def note_of(message: Any) -> dict[str, Any]:
         if entry.key == _KEY:
             try:
                 return dict(json.loads(entry.value))
-            except (ValueError, TypeError, RecursionError):
+            except ValueError, TypeError, RecursionError:
                 raise ValueError(f"the metadata of {message.name!r} is damaged") from None
     return {}

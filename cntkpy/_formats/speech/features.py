@@ -31,7 +31,7 @@ class FeatureFile(NamedTuple):
     element: np.dtype
 
     @classmethod
-    def open(cls, path: str) -> "FeatureFile":
+    def open(cls, path: str) -> FeatureFile:
         with open(path, "rb", buffering=0) as file:
             header, size = file.read(_HEADER_BYTES), os.fstat(file.fileno()).st_size
         if len(header) < _HEADER_BYTES:
@@ -86,7 +86,7 @@ class Utterances:
     def dim(self) -> int:
         return self.files[0].dim
 
-    def select(self, chosen: np.ndarray) -> "Utterances":
+    def select(self, chosen: np.ndarray) -> Utterances:
         keys = [self.keys[index] for index in chosen.tolist()]
         return Utterances(keys, self.files, self.sources[chosen], self.firsts[chosen], self.lengths[chosen])
 

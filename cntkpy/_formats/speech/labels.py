@@ -28,7 +28,7 @@ class Alignments:
     durations: np.ndarray
 
     @classmethod
-    def join(cls, parts: Sequence["Alignments"]) -> "Alignments":
+    def join(cls, parts: Sequence[Alignments]) -> Alignments:
         """The utterances of all parts, less those without frames."""
         counts = np.concatenate([np.diff(part.offsets) for part in parts])
         keys = [key for part in parts for key in part.keys]

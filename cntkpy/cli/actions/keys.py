@@ -29,7 +29,7 @@ class Section:
     read: str
     idle: str = ""
     refused: dict[str, str] = field(default_factory=dict)
-    inner: dict[str, "Section"] = field(default_factory=dict)
+    inner: dict[str, Section] = field(default_factory=dict)
 
     @cached_property
     def known(self) -> dict[str, str]:

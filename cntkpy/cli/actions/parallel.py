@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from cntkpy._formats.config import Config
 from cntkpy._mpi import world
 from cntkpy.cli.actions.values import ByEpoch, inner_block, number, one_of
 from cntkpy.train import distributed
-
-Result = TypeVar("Result")
 
 
 class Workers:
@@ -25,7 +23,7 @@ class Workers:
         self.group = world()
         self.rank, self.count = self.group.rank, self.group.size
 
-    def on_first(self, action: Callable[[], Result]) -> Result:
+    def on_first[Result](self, action: Callable[[], Result]) -> Result:
         """All wait for it, and get its result or its error."""
         return self.group.on_main("the first worker's part of a command", action)
 

@@ -51,7 +51,7 @@ class Format:
             raise precision.error("expected what stands between % and f in C, such as .3 or 8.2")
         self._precision, self._mapping = str(precision), block.get("labelMappingFile", "")
 
-    def printer(self, node: Variable) -> "Printer":
+    def printer(self, node: Variable) -> Printer:
         path = self._mapping.as_path() if self._kind != "real" else ""
         labels = list(read_names(path)) if path else []
         if labels and self._kind == "category" and len(labels) not in (prod(node.shape), prod(node.shape[-1:])):
@@ -99,7 +99,7 @@ class Printer:
         entries = [
             ("" if (value := rows[step, element]) == 1 else self._value % value)
             + f"[{self._place(element, self._labels)}{f';{step}' * (steps > 1)}]"
-            for step, element in places
+            for step, element in places.tolist()
         ]
         between = self.fragment("sampleSeparator" if self._by_sample else "elementSeparator", steps)
         return self.fragment("sequencePrologue", steps) + between.join(entries) + self.fragment("sequenceEpilogue")

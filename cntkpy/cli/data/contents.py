@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from cntkpy._runtime.samples import SparseRows
 from cntkpy.io.columns import Column
 from cntkpy.io.prefetch import Task
 from cntkpy.io.streams import StreamInformation
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 PIECE_BYTES = 4 << 20
 MAX_FAULTS = 100_000
@@ -100,7 +97,7 @@ def unfinite_sequences(column: Column, dim: int) -> list[int]:
     return np.unique(samples if column.starts is None else column.starts.searchsorted(samples, "right") - 1).tolist()
 
 
-def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_order[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, with a few results computed ahead on other threads."""
     tasks = (Task(function, item) for item in items)
     ahead = deque(islice(tasks, min(usable_cores(), MOST_PIECES_AHEAD)))

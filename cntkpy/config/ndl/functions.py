@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import isfinite
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from cntkpy._formats.textfile import excerpt
 from cntkpy._graph.calls import Shape
@@ -11,7 +11,6 @@ from cntkpy._graph.variables import Constant, Variable
 from cntkpy.config.ndl.symbols import NUMBER, Group, Node, Reference, Symbol, defined_value, value_of
 from cntkpy.config.statistics import Statistic
 
-_Item = TypeVar("_Item")
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 Key = int | str  # the position of an argument, or the name of an option
 
@@ -114,11 +113,11 @@ class Call:
             raise ValueError(f"{self._label(key)} must be true or false, not {excerpt(text)}")
         return _FLAGS[text.casefold()]
 
-    def _one(self, key: Key, default: _Item, read: Callable[[Key, Symbol], _Item]) -> _Item:
+    def _one[Item](self, key: Key, default: Item, read: Callable[[Key, Symbol], Item]) -> Item:
         symbol = self._symbol(key)
         return default if symbol is None else read(key, symbol)
 
-    def _several(self, key: Key, default: _Item, read: Callable[[Key, Symbol], _Item]) -> tuple[_Item, ...]:
+    def _several[Item](self, key: Key, default: Item, read: Callable[[Key, Symbol], Item]) -> tuple[Item, ...]:
         symbol = self._symbol(key)
         if symbol is None:
             return (default,)

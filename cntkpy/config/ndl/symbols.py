@@ -21,9 +21,9 @@ class Scope:
 
     path: str
     location: Location
-    top: "Scope | None" = None
-    symbols: dict[str, "Symbol"] = field(default_factory=dict)  # by folded name
-    result: "Symbol | None" = None
+    top: Scope | None = None
+    symbols: dict[str, Symbol] = field(default_factory=dict)  # by folded name
+    result: Symbol | None = None
 
     def name_of(self, local: str) -> str:
         return f"{self.path}.{local}" if self.path else local
@@ -35,8 +35,8 @@ class Node:
 
     name: str
     function: str  # as it was written
-    arguments: list["Symbol"]
-    options: dict[str, "Symbol"]
+    arguments: list[Symbol]
+    options: dict[str, Symbol]
     location: Location
     is_nested: bool  # in the arguments of another call
 
@@ -45,7 +45,7 @@ class Node:
 
 
 class Group(NamedTuple):
-    items: list["Symbol"]
+    items: list[Symbol]
 
 
 class Reference:
@@ -61,7 +61,7 @@ class Reference:
         within = f" (in {self.scope.path})" if self.scope.path else ""
         return ConfigError(self.word.location, f"{excerpt(self.word.text)} {message}{within}")
 
-    def target(self, depth: int = 0) -> "Symbol":
+    def target(self, depth: int = 0) -> Symbol:
         """What it comes to. An undefined name comes to itself, for it may be a word such as `uniform`."""
         if self._target is None:
             if self._is_busy:
@@ -72,7 +72,7 @@ class Reference:
             self._target = self._look_up(depth + 1) or self
         return self._target
 
-    def _look_up(self, depth: int) -> "Symbol | None":
+    def _look_up(self, depth: int) -> Symbol | None:
         first, *rest = self.word.text.casefold().split(".")
         found = self.scope.symbols.get(first)
         is_global = found is None

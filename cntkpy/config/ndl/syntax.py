@@ -24,14 +24,14 @@ class Word(NamedTuple):
 
 
 class Array(NamedTuple):
-    items: list["Expression"]
+    items: list[Expression]
     location: Location
 
 
 class Invocation(NamedTuple):
     name: str
-    arguments: list["Expression"]
-    options: dict[str, "Expression"]  # by folded name
+    arguments: list[Expression]
+    options: dict[str, Expression]  # by folded name
     location: Location
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from cntkpy.io.epochs.speech import HTKMLFReader
 from cntkpy.io.epochs.tables import UCIFastReader
 from cntkpy.io.streams import StreamInformation
 
-Result = TypeVar("Result")
 ReaderType = Callable[[Config], DataReaderBase]
 
 READER_TYPES: dict[str, ReaderType] = {
@@ -85,10 +84,10 @@ class DataReader(DataReaderBase):
             raise RuntimeError("the reader has been destroyed")
         return self._readers
 
-    def _first(self, call: Callable[[DataReaderBase], Result]) -> Result:
+    def _first[Result](self, call: Callable[[DataReaderBase], Result]) -> Result:
         return self._each(call, 1)[0]
 
-    def _each(self, call: Callable[[DataReaderBase], Result], enough: int = 0) -> list[Result]:
+    def _each[Result](self, call: Callable[[DataReaderBase], Result], enough: int = 0) -> list[Result]:
         """The answers of the readers that implement a call; there must be one."""
         results, causes = [], []
         for reader in self.readers:

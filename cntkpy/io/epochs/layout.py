@@ -30,11 +30,11 @@ class Placement(NamedTuple):
     steps: int
 
     @classmethod
-    def side_by_side(cls, lengths: np.ndarray) -> "Placement":
+    def side_by_side(cls, lengths: np.ndarray) -> Placement:
         return cls(np.arange(len(lengths)), np.zeros_like(lengths), lengths, len(lengths), int(lengths.max(initial=0)))
 
     @classmethod
-    def packed(cls, lengths: np.ndarray) -> "Placement":
+    def packed(cls, lengths: np.ndarray) -> Placement:
         """Each sequence goes to the first lane with room for it, lanes being as long as the longest."""
         steps = int(lengths.max(initial=0))
         if 2 * lengths.min(initial=steps) > steps:
@@ -66,7 +66,7 @@ class MBLayout:
         self._lengths = np.asarray(lengths, np.int64)
         self._ids, self._placement = ids, placement
 
-    def copy_from(self, other: "MBLayout") -> None:
+    def copy_from(self, other: MBLayout) -> None:
         """Become equal to `other`."""
         self._lengths, self._ids, self._placement = other._lengths, other._ids, other._placement
 
@@ -97,7 +97,7 @@ class MBLayout:
     def sequences(self) -> list[SequenceInfo]:
         """In the order read. A built-in reader's ids count the sequences of its data, in file order."""
         ids = np.arange(len(self._lengths)) if self._ids is None else self._ids
-        return list(map(SequenceInfo, ids.tolist(), *(column.tolist() for column in self.placement[:3])))
+        return list(map(SequenceInfo, ids.tolist(), *(column.tolist() for column in self.placement[:3]), strict=True))
 
     @property
     def rows(self) -> np.ndarray:

@@ -24,7 +24,7 @@ class Program(NamedTuple):
     folded_slot: int
 
     @classmethod
-    def of(cls, options: Sequence[int]) -> "Program":
+    def of(cls, options: Sequence[int]) -> Program:
         steps = [options[start : start + 5] for start in range(5, 5 + 5 * options[1], 5)]
         return cls(options[0], steps, options[3], options[4])
 

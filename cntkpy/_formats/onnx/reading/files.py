@@ -14,7 +14,7 @@ def parse(data: memoryview) -> onnx.ModelProto:
     model = onnx.ModelProto()
     try:
         model.ParseFromString(data)
-    except (DecodeError, UnicodeDecodeError):
+    except DecodeError, UnicodeDecodeError:
         raise ValueError("it is cut short, damaged, or not an ONNX model") from None
     if not model.graph.output or not model.opset_import:
         raise ValueError("it is cut short or not an ONNX model: it names no outputs or no operator set")

@@ -57,7 +57,7 @@ class Tensor(NamedTuple):
             raise ValueError(f"axis {axis} is the batch or a sequence")
         return self.layout[:axis].count(())
 
-    def holding(self, result: Any, layout: Sequence[tuple[int, ...]] | None = None) -> "Tensor":
+    def holding(self, result: Any, layout: Sequence[tuple[int, ...]] | None = None) -> Tensor:
         return Tensor(as_variable(result), self.layout if layout is None else tuple(layout), self.is_integer)
 
 

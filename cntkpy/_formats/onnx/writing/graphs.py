@@ -26,7 +26,7 @@ def code_of(dtype: Any) -> int:
 class Graph:
     """The model's graph, or a Scan's body, whose constants are in its `root`."""
 
-    def __init__(self, root: "Graph | None" = None) -> None:
+    def __init__(self, root: Graph | None = None) -> None:
         self.root = root or self
         self.nodes: list[onnx.NodeProto] = []
         self.weights: dict[str, np.ndarray] = {}
