@@ -22,48 +22,58 @@ cdef struct Box:
     bint overwrites  # the result holds nothing yet
 
 
-cdef inline void pool_lanes(
-    const Box* box, Py_ssize_t channel, int lanes, Py_ssize_t depth, Pooling mode
+cdef inline void pool_vectors(
+    const Box* box, Py_ssize_t channel, int vectors, int lanes, Py_ssize_t depth, Pooling mode
 ) noexcept nogil:
+    """Up to four adjacent vectors of channels, each of so many lanes."""
     cdef Py_ssize_t z, y, x, at
-    cdef vec value, part, best = zero if mode == TAKE_MEAN else splat(-INFINITY), total = zero
+    cdef int v
+    cdef vec[4] best, parts
+    cdef vec value
     cdef bits hit
-    if mode != ADD_EVENLY:
-        for z in range(depth):
-            for y in range(box.height):
-                at = channel + z * box.plane + y * box.line
-                for x in range(box.width):
-                    value = load_first(box.image + at + x * box.channels, lanes)
-                    if mode == TAKE_AT_MAXIMUM:
-                        total = when(lt(best, value), load_first(box.wide + at + x * box.channels, lanes), total)
-                    best = best + value if mode == TAKE_MEAN else when(lt(best, value), value, best)
-    if mode <= TAKE_AT_MAXIMUM:
-        value = best if mode == TAKE_MAXIMUM else best * splat(box.scale) if mode == TAKE_MEAN else total
-        store_first(box.pooled + channel, value, lanes)
-        return
-    part = load_first(box.pooled + channel, lanes) * (splat(box.scale) if mode == ADD_EVENLY else one)
-    for z in range(depth):
+    for v in range(vectors):
+        best[v], parts[v] = zero if mode == TAKE_MEAN else splat(-INFINITY), zero
+    for z in range(depth if mode != ADD_EVENLY else 0):
         for y in range(box.height):
-            at = channel + z * box.plane + y * box.line
             for x in range(box.width):
-                total = zero if box.overwrites else load_first(box.wide + at, lanes)
-                if mode == ADD_EVENLY:
-                    total = total + part
-                else:
-                    hit = eq(load_first(box.image + at, lanes), best)
-                    total = when(hit, part if mode == PUT_AT_MAXIMUM else total + part, total)
-                    best = when(hit, splat(NAN), best)
-                store_first(box.wide + at, total, lanes)
-                at += box.channels
+                for v in range(vectors):
+                    at = channel + z * box.plane + y * box.line + x * box.channels + v * LANES
+                    value = load_up_to(box.image + at, lanes)
+                    if mode == TAKE_AT_MAXIMUM:
+                        parts[v] = when(lt(best[v], value), load_up_to(box.wide + at, lanes), parts[v])
+                    best[v] = best[v] + value if mode == TAKE_MEAN else at_least(best[v], value)
+    for v in range(vectors):
+        at = channel + v * LANES
+        if mode <= TAKE_AT_MAXIMUM:
+            value = best[v] if mode == TAKE_MAXIMUM else best[v] * splat(box.scale) if mode == TAKE_MEAN else parts[v]
+            store_up_to(box.pooled + at, value, lanes)
+        else:
+            parts[v] = load_up_to(box.pooled + at, lanes) * (splat(box.scale) if mode == ADD_EVENLY else one)
+    for z in range(depth if mode > TAKE_AT_MAXIMUM else 0):
+        for y in range(box.height):
+            for x in range(box.width):
+                for v in range(vectors):
+                    at = channel + z * box.plane + y * box.line + x * box.channels + v * LANES
+                    value = zero if box.overwrites else load_up_to(box.wide + at, lanes)
+                    if mode == ADD_EVENLY:
+                        value = value + parts[v]
+                    else:
+                        hit = eq(load_up_to(box.image + at, lanes), best[v])
+                        value = when(hit, parts[v] if mode == PUT_AT_MAXIMUM else value + parts[v], value)
+                        best[v] = when(hit, splat(NAN), best[v])
+                    store_up_to(box.wide + at, value, lanes)
 
 
 cdef inline void pool_box(const Box* box, Pooling mode) noexcept nogil:
     cdef Py_ssize_t channel = 0
-    while channel + LANES <= box.channels and box.depth == 1:
-        pool_lanes(box, channel, LANES, 1, mode)
-        channel += LANES
+    while channel + 4 * LANES <= box.channels and box.depth == 1:
+        pool_vectors(box, channel, 4, LANES, 1, mode)
+        channel += 4 * LANES
+    if channel + 2 * LANES <= box.channels and box.depth == 1:
+        pool_vectors(box, channel, 2, LANES, 1, mode)
+        channel += 2 * LANES
     while channel < box.channels:
-        pool_lanes(box, channel, min(<Py_ssize_t>LANES, box.channels - channel), box.depth, mode)
+        pool_vectors(box, channel, 1, min(<Py_ssize_t>LANES, box.channels - channel), box.depth, mode)
         channel += LANES
 
 
