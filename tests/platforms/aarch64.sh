@@ -24,9 +24,11 @@ python -m pip install --quiet --no-compile --target "$arm/site" --only-binary :a
   "$(echo "$arm"/dist/*.whl)[test]"
 
 # Python takes this script for itself, so that the processes which the tests start are emulated too.
+# The default processor has SME, with which NumPy's products are wrong under QEMU 7.2.
 cat > "$arm/bin/emulated" <<SCRIPT
 #!/bin/sh
-PYTHONPATH="$arm/site" exec qemu-aarch64-static -L /usr/aarch64-linux-gnu -0 "\$0" "$arm/bin/python$version" "\$@"
+export PYTHONPATH="$arm/site"
+exec qemu-aarch64-static -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "\$0" "$arm/bin/python$version" "\$@"
 SCRIPT
 chmod +x "$arm/bin/emulated"
 # These name x86 kernels.

@@ -38,7 +38,8 @@ def _commands(config: Config) -> list[tuple[str, Config]]:
     for name in map(str, listed.as_array()):
         if name not in config:
             blocks = [key for key in config if config.place_of(key)[1]]
-            message = f"command: there is no block named {name!r}; the config has {', '.join(blocks) or 'none'}"
+            found = f"the config has {', '.join(blocks)}" if blocks else "give the config's path as configFile=FILE"
+            message = f"command: there is no block named {name!r}; {found}"
             raise ConfigError(listed.location if "command" in config else config.location, message)
     return [(str(name), config[str(name)].as_block()) for name in listed.as_array()]
 
