@@ -111,7 +111,8 @@ cdef class Single:
 
     def __init__(self, gpu, kernel, itemsize, operands, options):
         [program] = programs([(kernel, single_call(itemsize, operands, options))], gpu.load)
-        self.code, self.refuses, self.has_scratch, self.multiplies = program
+        self.code, self.refuses = program.code, program.refuses
+        self.has_scratch, self.multiplies = program.has_scratch, program.multiplies
 
 
 cdef object single_for = lru_cache(maxsize=4096)(Single)
