@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -54,4 +55,5 @@ def alias_cntk() -> None:
         raise RuntimeError("another module named cntk has been imported already; call alias_cntk() before that")
     if _IMPORTER not in sys.meta_path:
         sys.meta_path.insert(0, _IMPORTER)
+        sys.path.append(str(Path(__file__).with_name("_as_cntk")))
     _alias_loaded_modules()

@@ -22,6 +22,13 @@ def widen_tables(roots: Sequence[ir.Node]) -> Sequence[ir.Node]:
     def lookup_of(product: ir.Node) -> ir.Node:
         return product.inputs[0].inputs[0] if product.inputs[0].op is RESHAPE else product.inputs[0]
 
+    def is_only_multiplied(node: ir.Node) -> bool:
+        """A summed product is a gradient, and a plan that makes those sees other parameters at each run."""
+        return node not in results and all(
+            is_only_multiplied(user) if user.op is RESHAPE else user.op is PRODUCT and not user.options["summed"]
+            for user in users[node]
+        )
+
     def follows_table(node: ir.Node) -> bool:
         if node.op is not PRODUCT or node.inputs[1] not in kept or lookup_of(node).op is not SPARSE_PRODUCT:
             return False
@@ -30,9 +37,7 @@ def widen_tables(roots: Sequence[ir.Node]) -> Sequence[ir.Node]:
             lookup_of(node).inputs[1] in kept
             and width == inputs
             and words * outputs * node.dtype.itemsize <= _MOST_TABLE_BYTES
-            # A plan that also makes gradients sees other parameters at each run.
-            and all(user.op is PRODUCT for user in users[node.inputs[0]])
-            and lookup_of(node) not in results
+            and is_only_multiplied(lookup_of(node))
         )
 
     def rule(node: ir.Node, original: ir.Node) -> ir.Node:

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cntkpy as C
+from cntkpy._core import executor
 
 
 def test_applying_a_layer_infers_its_weights():
@@ -204,3 +205,21 @@ def test_large_results_share_memory_only_with_those_that_are_gone():
     kept = [function.eval(number * ones)[1, ::2] for number in range(20)]
     assert kept[0].ctypes.data == address + ones[0].nbytes
     assert [(part.min(), part.max()) for part in kept] == [(number + 1,) * 2 for number in range(20)]
+
+
+def test_an_embedding_is_multiplied_ahead_of_time_only_without_gradients():
+    x = C.sequence.input_variable(11, is_sparse=True)
+    model = C.layers.Recurrence(C.layers.LSTM(2))(C.layers.Embedding(3)(x))
+    words, widths = C.Value.one_hot([[1, 5]], 11), []
+
+    def note(instructions, _):
+        tables = [item.operands[2] for item in instructions if getattr(item, "kernel", "") == "sparse_product"]
+        widths.append(max(table.shape[1] for table in tables))
+
+    executor.set_timing_listener(note)
+    try:
+        model.eval({x: words})
+        model.grad({x: words}, model.parameters)
+    finally:
+        executor.set_timing_listener(None)
+    assert widths == [8, 3]

@@ -108,6 +108,26 @@ def test_the_run_command(tmp_path):
     assert result.stderr.splitlines()[1].startswith(f'  File "{script}", line 3')
 
 
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_scripts_child_processes_have_the_alias(tmp_path, method):
+    script = tmp_path / "script.py"
+    script.write_text(f"""
+import multiprocessing
+from cntk.ops import relu
+
+def work(x):
+    return relu([x]).eval().item()
+
+if __name__ == "__main__":
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(1, multiprocessing.get_context("{method}")) as pool:
+        print(*pool.map(work, [-1, 2]))
+""")
+    result = subprocess.run([sys.executable, "-m", "cntkpy", "run", script], capture_output=True, text=True)
+    assert result.stdout == "0.0 2.0\n", result.stderr
+
+
 def test_a_debug_model_still_writes_its_state():
     x, mean, counter = C.input_variable(1), C.constant([0]), C.constant(0)
     operands = C.parameter(1, 1), C.parameter(1), mean, C.constant([0])

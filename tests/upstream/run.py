@@ -9,6 +9,7 @@ CNTKPY_UPSTREAM names a copy of it, or the folder of an unpacked `cntk` package.
 and those of ONNX and MPI run only when they are named. `expected_failures.txt` lists the cases that fail, and why.
 """
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -76,6 +77,8 @@ class Plugin:
 
 
 def main(arguments):
+    # The suite's children need the packages that the shims mount.
+    multiprocessing.set_start_method("fork")
     plugin, start = Plugin(), Path.cwd()
     with tempfile.TemporaryDirectory() as name:
         root = Path(name).resolve() / "cntk"
