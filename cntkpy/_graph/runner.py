@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from cntkpy import _ir as ir
 from cntkpy._graph.axis import rows_of
@@ -16,6 +17,8 @@ from cntkpy._graph.walk import flow_of
 from cntkpy._runtime.executable import Bindings, Executable
 from cntkpy._runtime.samples import Samples, SparseRows
 from cntkpy._runtime.values import Value, samples_for
+
+_CSR = sp.csr_matrix, sp.csr_array
 
 # Free sizes need a plan for each shape. This many are kept.
 MOST_PLANS = 64
@@ -44,8 +47,8 @@ class Runner:
             raise ValueError(f"the function cannot run until its placeholders are replaced: {unbound}")
         self.inputs = {leaf: rows_of(leaf.dynamic_axes) for leaf in leaves if leaf.is_input}
         self.open_inputs = [x for x in self.inputs if min(x.shape, default=1) < 0]
-        batched = [x for x, rows in self.inputs.items() if rows == ir.BATCH and not x.is_sparse]
-        self.plain_inputs = {x: (x.shape, np.dtype(x.dtype), len(x.shape) + 1) for x in batched}
+        batched = [x for x, rows in self.inputs.items() if rows == ir.BATCH]
+        self.plain_inputs = {x: (x.shape, np.dtype(x.dtype), len(x.shape) + 1, x.is_sparse) for x in batched}
         self.variants: dict[Key, Variant] = {}
         self.steps: dict[Key, Step] = {}
         self.carried: dict[Variable, np.ndarray] = {}
@@ -79,10 +82,8 @@ class Runner:
             data, starts = arguments[variable], all_starts
             if type(data) is tuple and len(data) == 2 and ir.is_sequence(rows):
                 data, starts = data
-            if starts is None and _is_as_wanted(data, self.plain_inputs.get(variable)):
-                samples = Samples(data, data.shape[1:])
-            else:
-                samples = samples_for(variable, data, starts)
+            samples = _as_it_is(data, self.plain_inputs.get(variable)) if starts is None else None
+            samples = samples or samples_for(variable, data, starts)
             bindings.add(variable, rows, samples)
             if variable in self.open_inputs:
                 shapes[variable] = samples.shape
@@ -122,11 +123,14 @@ class Runner:
         return results
 
 
-def _is_as_wanted(data: Any, form: object) -> bool:
-    """Whether the data is an array that needs no conversion, which would cost more than a small plan."""
-    if type(data) is not np.ndarray or (data.shape[1:], data.dtype, data.ndim) != form:
-        return False
-    return data.flags.carray and len(data) > 0
+def _as_it_is(data: Any, form: object) -> Samples | None:
+    """Data that needs no conversion, which would cost more than a small plan."""
+    kind = type(data)
+    if kind is np.ndarray and (data.shape[1:], data.dtype, data.ndim, False) == form:
+        return Samples(data, data.shape[1:]) if data.flags.carray and len(data) else None
+    if kind in _CSR and ((shape := data.shape[1:]), data.data.dtype, 2, True) == form and len(data.indptr) > 1:
+        return Samples(SparseRows.from_matrix(data), shape)
+    return None
 
 
 def present(variable: Variable, type: ir.Type, array: np.ndarray, bindings: Bindings, as_numpy: bool = True) -> Any:
